@@ -1,0 +1,3 @@
+from tickgate.cli.main import main
+
+main()

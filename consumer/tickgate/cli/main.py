@@ -1,0 +1,44 @@
+"""The `tickgate` command: its subcommands, and how a failure becomes an exit code."""
+
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+import tickgate
+from tickgate.errors import TickgateError
+
+# Each module adds its commands in `register(app)`; help lists them in this order.
+_MODULES: list[str] = [
+]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(tickgate.__version__)
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Check market ticks against a data contract, and send each to clean or to quarantine, exactly once."""
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    for module in _MODULES:
+        import_module(f"tickgate.cli.{module}").register(app)
+    return app
+
+
+def main() -> None:
+    try:
+        build()(prog_name="tickgate")
+    except TickgateError as error:
+        print(f"tickgate: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -1,0 +1,39 @@
+"""The columns that travel beside a tick's own fields. No Avro name starts with `$`, so none can clash.
+
+A frame of ticks has one column per top-level field of the contract's schema, of that field's `dtype`.
+"""
+
+OFFSET = "$offset"
+"""Int64. The message's offset; in a file, the data row counted from 1."""
+
+STAMP = "$stamp"
+"""Int64. The Kafka timestamp in milliseconds; null where there is none, as in a file."""
+
+FAULT = "$fault"
+"""String. The structure rule that the message breaks, or null. A faulty message's fields mean nothing."""
+
+WHY = "$why"
+"""String. The reason that goes with `FAULT`."""
+
+WRITER = "$writer"
+"""String. Names the writer's schema, such as `id 7`; null where the message names none."""
+
+MISSING = "$missing."
+"""Prefix of optional Boolean columns, one per field path: the row of a file has no such key."""
+
+MISTYPED = "$type."
+"""Prefix of optional String columns, one per field path: the value seen, where it is not of the field's type."""
+
+TIME = "$time"
+"""Int64, added by the view. Event time in nanoseconds, clipped to the range of the type."""
+
+INGEST = "$ingest"
+"""Int64, added by the view. Ingest time in nanoseconds, clipped likewise; null where it is unknown."""
+
+NOW = "$now"
+"""Int64, optional. What `time.future` takes for the present where there is no ingest time, in nanoseconds."""
+
+UNDECODABLE = "schema.undecodable"
+INCOMPATIBLE = "schema.incompatible"
+NEWER_VERSION = "schema.version"
+BROKEN_STREAM = "stream.broken"

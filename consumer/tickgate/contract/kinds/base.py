@@ -1,0 +1,108 @@
+"""What every kind of rule has, and what the engine asks of the rules of each stage."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import polars as pl
+from pydantic import BaseModel, ConfigDict
+
+from tickgate.contract.hours import Hours, HoursSpec
+from tickgate.contract.scope import Scope
+from tickgate.runs import Array, Bools, Floats, Runs
+
+Action = Literal["quarantine", "hold", "halt", "alert"]
+
+
+class Settings(BaseModel):
+    """The keys that every named rule takes."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    action: Action | None = None
+    owner: str | None = None
+    description: str | None = None
+    when: str | None = None
+
+
+class GroupedSettings(Settings):
+    """The keys that stream and window rules add."""
+
+    per: Literal["symbol", "partition"] | list[str] = "symbol"
+    during: HoursSpec | None = None
+
+
+class Rule:
+    """A rule compiled against a contract. Its expressions read the contract's view."""
+
+    key: ClassVar[str]
+    """The key that names this kind in a contract."""
+    settings_type: ClassVar[type[Settings]] = Settings
+    default_action: ClassVar[Action | None] = None
+    """None leaves it to the contract's `on_violation`."""
+    excuses: bool = False
+    """A tick that breaks this rule is normal in a healthy feed, and stays out of the budget."""
+
+    def __init__(self, rule_id: str, settings: Settings, scope: Scope) -> None:
+        self.id = rule_id
+        self.settings = settings
+        self.action: Action = settings.action or self.default_action or scope.on_violation
+        self.owner = settings.owner or scope.rules_owner
+        self.per: tuple[str, ...] = scope.symbol
+        """The fields that group ticks for this rule and its holds; none for the whole partition."""
+        self.during: Hours | None = None
+        self.applies: pl.Expr | None = scope.applies(settings.when)
+        """Which ticks the rule sees by its `when`. Never null; None where it sees all."""
+        if isinstance(settings, GroupedSettings):
+            self.per = scope.group(settings.per)
+            self.during = scope.hours(settings.during, "during") if settings.during else None
+
+
+class RowRule(Rule):
+    """Judges one tick by itself."""
+
+    broken: pl.Expr
+    """Boolean and never null. The engine applies `when`."""
+    reason: pl.Expr
+    """String, with the value seen and the limit. Evaluated only on ticks that break the rule."""
+    final: bool = False
+    """A tick that breaks this rule has no sound symbol, key or time, so no `accept` can let it land."""
+
+
+class Cell(NamedTuple):
+    """One thing that a rule remembers per group."""
+
+    dtype: str
+    fill: float = 0
+    width: int | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a stream rule makes of a batch. Arrays are in run order."""
+
+    broken: Bools
+    reason: Callable[[int], str]
+    memory: Mapping[str, Array] = field(default_factory=dict)
+    """The new cells, one row per run."""
+    shifted: Bools | None = None
+    """Ticks that pass, yet show that the group has moved: an alert."""
+    upset: Bools | None = None
+    """Those shifted so far that the group is held."""
+    level: Floats | None = None
+    """Where the group stood before each tick, for a hold to return to."""
+
+
+class StreamRule(Rule, ABC):
+    """Judges a tick against its group's earlier ticks."""
+
+    value: pl.Expr
+    """Int64 or Float64. The rule does not see ticks for which it is null."""
+    cells: Mapping[str, Cell]
+    basis: Any
+    """JSON that changes when what the cells hold no longer means the same, `when`, `per` and `during` apart."""
+
+    @abstractmethod
+    def read(self, runs: Runs, values: Array, memory: Mapping[str, Array]) -> Reading:
+        """Judge values in run order, given one row of each cell per run. Changes nothing."""

@@ -1,0 +1,1 @@
+"""Ticks in files: reading them, checking them and writing the results."""

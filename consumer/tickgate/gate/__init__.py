@@ -1,0 +1,1 @@
+"""The engine: frames in, verdicts out. No I/O and no clock."""

@@ -1,0 +1,167 @@
+"""Everything that a partition's engine remembers, in three shapes that each know what changed in them."""
+
+from collections.abc import Iterator, Mapping, MutableMapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tickgate.contract.kinds.base import Cell
+from tickgate.runs import Array, Ints
+
+
+class Groups(dict[str, int]):
+    """Numbers the labels of symbols, or of other groups, in order of appearance."""
+
+    def __init__(self) -> None:
+        self.labels: list[str] = []
+        self._saved = 0
+
+    def __missing__(self, label: str) -> int:
+        self[label] = len(self.labels)
+        self.labels.append(label)
+        return self[label]
+
+    def number(self, labels: pl.Series) -> Ints:
+        return np.fromiter(map(self.__getitem__, labels.to_list()), np.int64, len(labels))
+
+    def changes(self, whole: bool) -> list[str]:
+        start, self._saved = 0 if whole else self._saved, len(self.labels)
+        return self.labels[start:]
+
+    def apply(self, labels: list[str]) -> None:
+        for label in labels:
+            self.__missing__(label)
+        self._saved = len(self.labels)
+
+
+class Table:
+    """Numeric cells, one row per group. A group that was never written reads as the cells' fill."""
+
+    def __init__(self, cells: Mapping[str, Cell]) -> None:
+        self.cells = dict(cells)
+        self.size = 0
+        """One past the greatest group written."""
+        self._arrays = {name: _blank(cell, 0) for name, cell in cells.items()}
+        self._changed = np.zeros(0, np.bool_)
+
+    def get(self, groups: Ints) -> dict[str, Array]:
+        """Copies of these groups' rows."""
+        self._reach(groups)
+        return {name: array[groups] for name, array in self._arrays.items()}
+
+    def put(self, groups: Ints, rows: Mapping[str, Array | float]) -> None:
+        self.size = max(self.size, self._reach(groups))
+        for name, values in rows.items():
+            self._arrays[name][groups] = values
+        self._changed[groups] = True
+
+    def reset(self, groups: Ints) -> None:
+        self.put(groups, {name: cell.fill for name, cell in self.cells.items()})
+
+    def changes(self, whole: bool) -> dict[str, Any] | None:
+        groups = np.arange(self.size) if whole else np.flatnonzero(self._changed)
+        self._changed[groups] = False
+        return {"cells": self.cells, "groups": groups, "rows": self.get(groups)} if len(groups) else None
+
+    def apply(self, changes: Mapping[str, Any]) -> None:
+        self.put(changes["groups"], changes["rows"])
+        self._changed[changes["groups"]] = False
+
+    def _reach(self, groups: Ints) -> int:
+        needed = int(groups.max(initial=-1)) + 1
+        if needed > len(self._changed):
+            more = 2 * needed - len(self._changed)
+            self._changed = np.concatenate([self._changed, np.zeros(more, np.bool_)])
+            for name, cell in self.cells.items():
+                self._arrays[name] = np.concatenate([self._arrays[name], _blank(cell, more)])
+        return needed
+
+
+def _blank(cell: Cell, rows: int) -> Array:
+    return np.full(rows if cell.width is None else (rows, cell.width), cell.fill, cell.dtype)
+
+
+class Notes(MutableMapping[str, Any]):
+    """Plain values by name. A value changed in place must be assigned again to be saved."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {}
+        self._changed: dict[str, None] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._values[name] = value
+        self._changed[name] = None
+
+    def __delitem__(self, name: str) -> None:
+        del self._values[name]
+        self._changed[name] = None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def changes(self, whole: bool) -> dict[str, Any]:
+        """None stands for a deleted note."""
+        names, self._changed = self._values if whole else self._changed, {}
+        return {name: self._values.get(name) for name in names}
+
+    def apply(self, changes: Mapping[str, Any]) -> None:
+        for name, value in changes.items():
+            if value is None:
+                self._values.pop(name, None)
+            else:
+                self._values[name] = value
+
+
+class Store:
+    """One partition's groups, tables and notes. Applying its changes in order to an empty store rebuilds it."""
+
+    def __init__(self) -> None:
+        self._groups: dict[str, Groups] = {}
+        self._tables: dict[str, Table] = {}
+        self._notes: dict[str, Notes] = {}
+        self._dropped: list[str] = []
+
+    def groups(self, fields: tuple[str, ...]) -> Groups:
+        return self._groups.setdefault(",".join(fields), Groups())
+
+    def notes(self, name: str) -> Notes:
+        return self._notes.setdefault(name, Notes())
+
+    def table(self, name: str, cells: Mapping[str, Cell]) -> Table:
+        if name not in self._tables:
+            self._tables[name] = Table(cells)
+        return self._tables[name]
+
+    def drop_tables(self, prefix: str, keep: tuple[str, ...] = ()) -> None:
+        """Forget the tables whose names start with `prefix`, unless they start with one of `keep`."""
+        for name in [name for name in self._tables if name.startswith(prefix) and not name.startswith(keep)]:
+            del self._tables[name]
+            self._dropped.append(name)
+
+    def changes(self, whole: bool = False) -> dict[str, Any]:
+        """What changed since the last call, or all that there is. Empty if nothing did."""
+        dropped, self._dropped = self._dropped, []
+        parts = {
+            "dropped": dropped,
+            "groups": {name: new for name, part in self._groups.items() if (new := part.changes(whole))},
+            "tables": {name: rows for name, part in self._tables.items() if (rows := part.changes(whole))},
+            "notes": {name: notes for name, part in self._notes.items() if (notes := part.changes(whole))},
+        }
+        return {name: part for name, part in parts.items() if part}
+
+    def apply(self, changes: Mapping[str, Any]) -> None:
+        for name in changes.get("dropped", ()):
+            self._tables.pop(name, None)
+        for name, labels in changes.get("groups", {}).items():
+            self._groups.setdefault(name, Groups()).apply(labels)
+        for name, rows in changes.get("tables", {}).items():
+            self.table(name, {cell: Cell(*shape) for cell, shape in rows["cells"].items()}).apply(rows)
+        for name, notes in changes.get("notes", {}).items():
+            self.notes(name).apply(notes)

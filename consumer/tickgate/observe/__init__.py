@@ -1,0 +1,1 @@
+"""What the gate tells people about itself: logs, metrics and health."""

@@ -1,0 +1,1 @@
+"""The gate on Kafka: the loop, the one place that commits, state and topics."""

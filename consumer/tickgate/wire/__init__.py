@@ -1,0 +1,1 @@
+"""Ticks as bytes: framing, writer schemas and batch decoding."""
