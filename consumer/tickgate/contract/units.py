@@ -1,0 +1,57 @@
+"""Durations and shares, as contracts write them."""
+
+import re
+from decimal import Decimal
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+SECOND = 10**9
+MINUTE = 60 * SECOND
+DAY = 86_400 * SECOND
+LONGEST = 36_500 * DAY
+"""Leaves room to add a duration to a present-day time in 64 bits."""
+
+_SPANS = {"d": DAY, "h": 60 * MINUTE, "m": MINUTE, "s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
+_NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,20})?"
+_PART = rf"({_NUMBER}) ?(ms|us|ns|d|h|m|s)"
+
+
+def parse_duration(text: object) -> int:
+    """The nanoseconds in `500ms`, `2s` or `1h30m`. Raises ValueError."""
+    if not isinstance(text, str) or not re.fullmatch(rf"(?:{_PART} ?)+", text):
+        raise ValueError(
+            f"{text!r} is not a duration: write a number and a unit, as in 500ms, 2s, 10m, 2h or 1d"
+        )
+    total = sum(Decimal(number) * _SPANS[unit] for number, unit in re.findall(_PART, text))
+    if not 1 <= total <= LONGEST:
+        raise ValueError(f"a duration lies between 1ns and {show_duration(LONGEST)}, and {text} does not")
+    return int(total)
+
+
+def show_duration(ns: int) -> str:
+    """For people: exact where the duration is round, otherwise to three decimals."""
+    size, sign = abs(int(ns)), "-" if ns < 0 else ""
+    if size == 0:
+        return "0s"
+    units = [(unit, span) for unit, span in _SPANS.items() if span <= size]
+    for unit, span in units[:2]:
+        if size % span == 0 and size // span < 1000:
+            return f"{sign}{size // span}{unit}"
+    unit, span = units[0]
+    return sign + f"{size / span:.3f}".rstrip("0").rstrip(".") + unit
+
+
+def parse_percent(value: object) -> float:
+    """The fraction in `5%` or `0.05`. Raises ValueError."""
+    if isinstance(value, str) and (match := re.fullmatch(rf"({_NUMBER}) ?%", value)):
+        return float(Decimal(match[1]) / 100)
+    if isinstance(value, bool) or not isinstance(value, int | float | Decimal) or not float(value) >= 0:
+        raise ValueError(f"{value!r} is not a share: write it as in 5% or 0.05")
+    if value >= 1:
+        raise ValueError(f"{value} could mean {value}% or {value * 100}%: write the one that you mean")
+    return float(value)
+
+
+Duration = Annotated[int, BeforeValidator(parse_duration)]
+Percent = Annotated[float, BeforeValidator(parse_percent)]
