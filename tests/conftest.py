@@ -1,0 +1,42 @@
+import os
+
+import pytest
+
+from tests.support.broker import Cluster, missing_tools
+from tests.support.schema_registry import FakeRegistry
+from tests.support.shared import ticks_path
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "kafka" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.kafka)
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    """One real broker for the whole run, so give your topics and groups names of their own."""
+    if missing := missing_tools():
+        reason = f"the real broker needs Java 17 and Maven; not found: {', '.join(missing)}"
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    with Cluster(secure=True) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def schema_registry():
+    with FakeRegistry() as registry:
+        yield registry
+
+
+@pytest.fixture(scope="session")
+def ticks():
+    """`ticks("binance_trades")` is the path of that file of real ticks."""
+
+    def find(name):
+        if not (path := ticks_path(name)).is_file():
+            pytest.skip(f"no real ticks at {path}")
+        return path
+
+    return find

@@ -1,0 +1,1 @@
+"""What the tests share: a real broker, a schema registry and real ticks."""

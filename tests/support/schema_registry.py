@@ -1,0 +1,179 @@
+"""A schema registry on loopback that speaks Confluent's API, with a switch for outages."""
+
+import base64
+import json
+import ssl
+import threading
+import uuid
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
+from avro.errors import AvroException
+from avro.schema import parse
+
+
+class Refusal(Exception):
+    """Its arguments are an `error_code` and a message."""
+
+
+class FakeRegistry:
+    """Set `outage` to `refuse` (hang up), 500 or 404 (with no error code), and to None to end it.
+
+    `auth` is `user:password` or `Bearer token`. `requests` lists what was asked. Schemas are checked
+    for compatibility only at the compatibility endpoint, unless `enforce` is set.
+    """
+
+    def __init__(self, auth=None, path="", certificates=None):
+        self.auth, self.path, self.outage, self.enforce = auth, path, None, False
+        self.requests, self.schemas, self.subjects = [], [], {}
+        self._lock = threading.RLock()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.registry = self
+        if certificates:
+            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificates.ca)
+            context.load_cert_chain(certificates.keystore)
+            context.verify_mode = ssl.CERT_REQUIRED
+            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if certificates else 'http'}://127.0.0.1:{self._server.server_port}{path}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def register(self, subject, schema, references=(), schema_type="AVRO"):
+        """Gives the id. `schema` is JSON text or what it parses to."""
+        text = schema if isinstance(schema, str) else json.dumps(schema)
+        entry = _entry({"schema": text, "references": references, "schemaType": schema_type})
+        return self._add(subject, entry)
+
+    def guid(self, schema_id):
+        return uuid.uuid5(uuid.NAMESPACE_OID, json.dumps(self.schemas[schema_id - 1]))
+
+    def answer(self, method, parts, body):
+        ids = range(1, len(self.schemas) + 1)
+        match method, parts:
+            case "GET", ["schemas", "ids" | "guids" as kind, wanted]:
+                for each in ids:
+                    if wanted == str(each if kind == "ids" else self.guid(each)):
+                        return self._describe(each)
+                raise Refusal(40403, "Schema not found")
+            case "GET", ["subjects"]:
+                return list(self.subjects)
+            case "GET", ["subjects", subject, "versions"]:
+                return list(range(1, len(self._versions(subject)) + 1))
+            case "GET", ["subjects", subject, "versions", version]:
+                return self._version(subject, version)
+            case "POST", ["subjects", subject, "versions"]:
+                if self.enforce and self._conflicts(subject, _entry(body)):
+                    raise Refusal(409, "Schema being registered is incompatible with an earlier schema")
+                return self._describe(self._add(subject, _entry(body)))
+            case "POST", ["subjects", subject]:
+                for version, each in enumerate(self._versions(subject), 1):
+                    if self.schemas[each - 1] == _entry(body):
+                        return self._version(subject, str(version))
+                raise Refusal(40403, "Schema not found")
+            case "POST", ["compatibility", "subjects", subject, "versions", *version]:
+                messages = self._conflicts(subject, _entry(body), *version)
+                return {"is_compatible": not messages, "messages": messages}
+        raise Refusal(404, "HTTP 404 Not Found")
+
+    def _add(self, subject, entry):
+        with self._lock:
+            if entry not in self.schemas:
+                self.schemas.append(entry)
+            schema_id = self.schemas.index(entry) + 1
+            if schema_id not in self.subjects.setdefault(subject, []):
+                self.subjects[subject].append(schema_id)
+            return schema_id
+
+    def _describe(self, schema_id):
+        return self.schemas[schema_id - 1] | {"id": schema_id, "guid": str(self.guid(schema_id))}
+
+    def _versions(self, subject):
+        if subject not in self.subjects:
+            raise Refusal(40401, "Subject not found")
+        return self.subjects[subject]
+
+    def _version(self, subject, version):
+        versions = self._versions(subject)
+        number = len(versions) if version in ("latest", "-1") else int(version)
+        if not 1 <= number <= len(versions):
+            raise Refusal(40402, "Version not found")
+        return self._describe(versions[number - 1]) | {"subject": subject, "version": number}
+
+    def _conflicts(self, subject, entry, version="latest"):
+        """BACKWARD, the default level: the new schema must read the old one's data."""
+        if subject not in self.subjects:
+            return []
+        try:
+            old, new = parse(self._version(subject, version)["schema"]), parse(entry["schema"])
+        except AvroException as error:
+            raise Refusal(42201, "Invalid schema") from error
+        result = ReaderWriterCompatibilityChecker().get_compatibility(new, old)
+        return [] if result.compatibility is SchemaCompatibilityType.compatible else sorted(result.messages)
+
+
+def _entry(body):
+    entry = {"schema": body["schema"]}
+    if (body.get("schemaType") or "AVRO") != "AVRO":
+        entry["schemaType"] = body["schemaType"]
+    else:
+        try:
+            entry["schema"] = json.dumps(json.loads(body["schema"]), separators=(",", ":"))
+        except ValueError as error:
+            raise Refusal(42201, "Invalid schema") from error
+    if body.get("references"):
+        entry["references"] = list(body["references"])
+    return entry
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        registry = self.server.registry
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        path = urlsplit(self.path).path
+        registry.requests.append(f"{self.command} {path}")
+        if registry.outage == "refuse":
+            self.close_connection = True
+        elif registry.outage in (404, "404") or not path.startswith(registry.path):
+            self._send(404, "<h1>Not Found</h1>")
+        else:
+            try:
+                self._admit(registry)
+                parts = [unquote(part) for part in path.removeprefix(registry.path).split("/")[1:]]
+                self._send(200, json.dumps(registry.answer(self.command, parts, json.loads(body or "{}"))))
+            except Refusal as refusal:
+                code, message = refusal.args
+                self._send(int(str(code)[:3]), json.dumps({"error_code": code, "message": message}))
+
+    do_POST = do_GET
+
+    def _admit(self, registry):
+        if registry.outage:
+            raise Refusal(50001, "Error in the backend data store")
+        if auth := registry.auth:
+            wanted = (
+                auth if auth.startswith("Bearer ") else f"Basic {base64.b64encode(auth.encode()).decode()}"
+            )
+            if self.headers.get("Authorization") != wanted:
+                raise Refusal(401, "Unauthorized")
+
+    def _send(self, status, text):
+        with suppress(ConnectionError):  # tests kill their clients
+            self.send_response(status)
+            self.send_header("Content-Type", "application/vnd.schemaregistry.v1+json")
+            self.send_header("Content-Length", str(len(text.encode())))
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+    def log_message(self, *_):
+        pass
