@@ -53,7 +53,15 @@ def jars() -> Path:
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
                 pom, fetched = shutil.copy(POM, scratch), Path(scratch, "jars")
                 _run(
-                    ["mvn", "-Bq", "-f", pom, "dependency:copy-dependencies", f"-DoutputDirectory={fetched}"]
+                    [
+                        "mvn",
+                        "-B",
+                        "-q",
+                        "-f",
+                        pom,
+                        "dependency:copy-dependencies",
+                        f"-DoutputDirectory={fetched}",
+                    ]
                 )
                 fetched.rename(folder)
     return folder
