@@ -116,6 +116,11 @@ class Hours:
         """Raises ValueError for a calendar that does not exist."""
         return _calendar(spec.calendar) if spec.calendar is not None else _inline(spec)
 
+    def or_unknown(self) -> "Hours":
+        """Open also wherever the hours are not known, so that a rule does not stop when its calendar ends."""
+        opens, closes = np.r_[0, self.opens, self.end], np.r_[self.first, self.closes, np.iinfo(np.int64).max]
+        return _joined(self.name, opens, closes, self.first, self.end)
+
     def contains(self, ns: Ints) -> Bools:
         inside: Bools = np.searchsorted(self._edges, ns, side="right") % 2 == 1
         return inside

@@ -43,6 +43,8 @@ class Rule:
     """None leaves it to the contract's `on_violation`."""
     excuses: bool = False
     """A tick that breaks this rule is normal in a healthy feed, and stays out of the budget."""
+    live_only: bool = False
+    """The rule asks when ticks arrived, which says nothing in a backfill or a file without ingest times."""
 
     def __init__(self, rule_id: str, settings: Settings, scope: Scope) -> None:
         self.id = rule_id
@@ -56,7 +58,7 @@ class Rule:
         """Which ticks the rule sees by its `when`. Never null; None where it sees all."""
         if isinstance(settings, GroupedSettings):
             self.per = scope.group(settings.per)
-            self.during = scope.hours(settings.during, "during") if settings.during else None
+            self.during = scope.hours(settings.during, "during").or_unknown() if settings.during else None
 
 
 class RowRule(Rule):
@@ -68,6 +70,8 @@ class RowRule(Rule):
     """String, with the value seen and the limit. Evaluated only on ticks that break the rule."""
     final: bool = False
     """A tick that breaks this rule has no sound symbol, key or time, so no `accept` can let it land."""
+    needs: str | None = None
+    """The optional column without which the rule cannot break. Leave the rule out where the view lacks it."""
 
 
 class Cell(NamedTuple):
@@ -102,6 +106,13 @@ class StreamRule(Rule, ABC):
     cells: Mapping[str, Cell]
     basis: Any
     """JSON that changes when what the cells hold no longer means the same, `when`, `per` and `during` apart."""
+
+    needs_its_place: bool = False
+    """A tick can be judged only next to the one before it, and so not again from quarantine."""
+
+    def return_to(self, level: float, at_once: bool) -> Mapping[str, float]:
+        """Cells that put a group back at a `Reading.level`. With `at_once`, the next tick is compared with it."""
+        return {}
 
     @abstractmethod
     def read(self, runs: Runs, values: Array, memory: Mapping[str, Array]) -> Reading:

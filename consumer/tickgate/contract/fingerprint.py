@@ -1,0 +1,63 @@
+"""A digest of what decides a verdict."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from tickgate.contract.kinds.base import Rule
+from tickgate.contract.model import ContractSpec, FieldSpec
+from tickgate.contract.schema import Schema
+
+_NOT_DECIDING = {"description", "reason", "owners", "topics", "schema_", "reference", "rules", "fields"}
+
+
+def fingerprint(spec: ContractSpec, schema: Schema, rules: Mapping[str, Any]) -> str:
+    """Defaults are left out, so that a new optional key leaves every fingerprint as it was."""
+    document = spec.model_dump(exclude_defaults=True, exclude=_NOT_DECIDING)
+    document |= {
+        "schema": [schema.avro.get("name"), [asdict(field) for field in schema.fields]],
+        "reference": spec.reference is not None,
+        "widen": sorted(set(spec.widen)),
+        "fields": {path: keys for path, field in spec.fields.items() if (keys := _field(field))},
+        "rules": rules,
+    }
+    return _digest(_canonical(document))
+
+
+def rule_basis(rule: Rule, files: Mapping[str, bytes]) -> dict[str, Any]:
+    """A named rule's part. The content of each file that it read stands for the file's name."""
+    settings = rule.settings.model_dump(exclude_defaults=True, exclude={"description", "owner"})
+    return settings | {"action": rule.action} | {key: _content(content) for key, content in files.items()}
+
+
+def _field(spec: FieldSpec) -> dict[str, Any]:
+    keys = spec.model_dump(exclude_defaults=True, exclude={"description"})
+    return keys | (
+        {"one_of": sorted({_canonical(value).decode() for value in spec.one_of})} if spec.one_of else {}
+    )
+
+
+def _content(content: bytes) -> str:
+    """JSON counts by its values, so that a checkout's line endings do not."""
+    try:
+        return _digest(_canonical(json.loads(content)))
+    except (ValueError, RecursionError):
+        return _digest(content)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _canonical(value: Any) -> bytes:
+    return json.dumps(_plain(value), sort_keys=True, separators=(",", ":"), default=str).encode()
+
+
+def _digest(content: bytes) -> str:
+    return "sha256:" + hashlib.sha256(content).hexdigest()

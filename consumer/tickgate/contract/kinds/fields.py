@@ -1,0 +1,206 @@
+"""The rules of one field: those that every field has, and those under `fields`."""
+
+import operator
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import polars as pl
+import polars.selectors as cs
+
+from tickgate.columns import MISSING, MISTYPED
+from tickgate.contract.kinds.base import RowRule
+from tickgate.contract.kinds.builtin import Builtin
+from tickgate.contract.model import FieldSpec
+from tickgate.contract.schema import Field, Type
+from tickgate.contract.scope import Refused, Scope
+from tickgate.contract.show import cut, sentence, show
+from tickgate.contract.sql import functions, values
+from tickgate.contract.sql.values import Misfit, Value
+from tickgate.contract.view import DECIMAL_PLACES, GIVEN
+
+Test = Callable[[pl.Expr], pl.Expr]
+
+_BOUNDS = {
+    "min": (operator.lt, "below the minimum"),
+    "max": (operator.gt, "above the maximum"),
+    "above": (operator.le, "not above"),
+    "below": (operator.ge, "not below"),
+}
+
+
+class FieldRules:
+    """Builds a field's rules. `final` says that it is, or holds, a symbol, key or time."""
+
+    def __init__(self, field: Field, spec: FieldSpec, scope: Scope, final: bool) -> None:
+        self._path, self._type, self._spec, self._scope, self._final = (
+            field.path,
+            field.type,
+            spec,
+            scope,
+            final,
+        )
+        self._column, self._dtype = pl.col(field.path), scope.columns[field.path]
+        # On an array of single values, bounds and patterns are for each item.
+        self._listed = isinstance(self._dtype, pl.List) and field.type.avro == "array"
+        self._item = field.type.items if self._listed and field.type.items else field.type
+        self._item_dtype = self._item.dtype if self._listed else self._dtype
+
+    def __iter__(self) -> Iterator[RowRule]:
+        yield from self._presence()
+        if (wild := _anywhere(self._column, self._type, _not_finite)) is not None:
+            cause = "NaN, infinity or its type's largest or smallest value"
+            reason = sentence(
+                f"{self._path} is ", show(self._column, self._dtype), f": feeds use {cause} for none"
+            )
+            yield self._rule(
+                "finite",
+                wild.fill_null(False),
+                f"{self._path} holds {cause}" if self._dtype.is_nested() else reason,
+                self._final,
+            )
+        for key in (*_BOUNDS, "one_of", "pattern"):
+            limit = getattr(self._spec, key)
+            if key == "one_of" and limit is None and self._item.symbols:
+                limit = self._item.symbols
+            if limit is not None:
+                yield self._limited(key, limit)
+        self._refuse_empty_range()
+
+    def _rule(self, name: str, broken: pl.Expr, reason: pl.Expr | str, final: bool = False) -> RowRule:
+        if isinstance(reason, str):
+            reason = pl.repeat(reason, pl.len(), dtype=pl.String)
+        return Builtin(f"{self._path}.{name}", self._scope, broken, reason, final)
+
+    def _presence(self) -> Iterator[RowRule]:
+        path = self._path
+        missing = self._rule(
+            "missing", pl.col(MISSING + path).fill_null(False), f"the row has no {path}", self._final
+        )
+        missing.needs = MISSING + path
+        wanted = self._type.logical or self._type.avro
+        if self._spec.as_:
+            wanted = f"decimal with at most {38 - DECIMAL_PLACES} digits before the point and {DECIMAL_PLACES} after"
+        seen = pl.col(MISTYPED + path)
+        reason = sentence(f"{path} is ", show(seen, pl.String()), f", not of type {wanted}")
+        mistyped = self._rule("type", seen.is_not_null(), reason, self._final)
+        mistyped.needs = MISTYPED + path
+        yield from (missing, mistyped)
+        if self._spec.nullable:
+            return
+        parent = [pl.col(path.rpartition(".")[0]).is_not_null()] if "." in path else []
+        broken = pl.all_horizontal(
+            self._column.is_null(), cs.by_name(GIVEN + path, require_all=False), *parent
+        )
+        if self._type.items is None:
+            yield self._rule("not_null", broken, f"{path} is null", self._final)
+        else:
+            inside = _anywhere(self._column, self._type, lambda expr, _: expr.is_null())
+            assert inside is not None
+            broken |= inside & self._column.is_not_null()
+            yield self._rule("not_null", broken.fill_null(False), f"{path} is null or holds a null")
+
+    def _limited(self, key: str, limit: Any) -> RowRule:
+        try:
+            test, fault = (
+                self._pattern(limit)
+                if key == "pattern"
+                else self._one_of(limit)
+                if key == "one_of"
+                else self._bound(key, limit)
+            )
+            broken, seen = test(self._column), self._column
+            if self._listed:
+                broken = self._column.list.eval(test(pl.element())).list.any()
+                seen = self._column.list.eval(pl.element().filter(test(pl.element()))).list.first()
+        except Misfit as error:
+            raise Refused(key, str(error)) from None
+        verb = "holds" if self._listed else "is"
+        return self._rule(
+            key,
+            broken.fill_null(False),
+            sentence(f"{self._path} {verb} ", show(seen, self._item_dtype), f", {fault}"),
+        )
+
+    def _value(self, expr: pl.Expr) -> Value:
+        return values.column(expr, self._item_dtype)
+
+    def _literal(self, written: Any) -> Value:
+        kind = self._value(self._column).kind
+        if kind == "number" and not isinstance(written, bool) and isinstance(written, int | float | str):
+            try:
+                return values.number(Decimal(str(written)))
+            except ArithmeticError:
+                pass
+        elif kind in ("time", "local time") and isinstance(written, str):
+            return values.moment(written, kind)
+        elif kind == "text" and isinstance(written, str):
+            return values.text(written)
+        elif kind == "boolean" and isinstance(written, bool):
+            return Value(pl.lit(written), "boolean")
+        if written is None:
+            raise Misfit("to allow null, write `nullable: true`; for the text null, put it in quotes")
+        raise Misfit(f"{self._path} holds {kind}, and {written!r} is not that")
+
+    def _bound(self, key: str, limit: Any) -> tuple[Test, str]:
+        if (kind := self._value(self._column).kind) not in ("number", "time", "local time"):
+            hint = "; if it is a number written as text, add `as: decimal`" if kind == "text" else ""
+            raise Misfit(f"{self._path} holds {kind}, which has no bounds{hint}")
+        beyond, words = _BOUNDS[key]
+        bound = self._literal(limit)
+        return lambda expr: values.compare(beyond, self._value(expr), bound).expr, f"{words} {limit}"
+
+    def _one_of(self, allowed: tuple[Any, ...]) -> tuple[Test, str]:
+        choices = [self._literal(written) for written in allowed]
+        if self._item.symbols and (strange := [name for name in allowed if name not in self._item.symbols]):
+            raise Misfit(f"'{strange[0]}' is not among the enum's symbols, {', '.join(self._item.symbols)}")
+        fault = f"not one of {cut(', '.join(map(str, allowed)))}"
+        return lambda expr: ~functions.among(self._value(expr), choices).expr, fault
+
+    def _pattern(self, pattern: str) -> tuple[Test, str]:
+        if self._item_dtype != pl.String:
+            raise Misfit(f"a pattern is for text, and {self._path} holds {self._value(self._column).kind}")
+        whole = functions.checked_pattern(rf"\A(?:{functions.checked_pattern(pattern)})\z")
+        return lambda expr: ~expr.str.contains(whole), f"which does not match {cut(pattern)}"
+
+    def _refuse_empty_range(self) -> None:
+        given = {
+            key: self._literal(limit).literal
+            for key in _BOUNDS
+            if (limit := getattr(self._spec, key)) is not None
+        }
+        for low, high in (("min", "max"), ("min", "below"), ("above", "max"), ("above", "below")):
+            a, b = given.get(low), given.get(high)
+            if (
+                isinstance(a, Decimal)
+                and isinstance(b, Decimal)
+                and (a > b or (a == b and (low, high) != ("min", "max")))
+            ):
+                raise Refused(high, f"no value can keep both {low} and {high}")
+
+
+def _not_finite(expr: pl.Expr, held: Type) -> pl.Expr | None:
+    if held.avro in ("float", "double"):
+        # In polars NaN is greater than every number.
+        return expr.abs() >= float(np.finfo(np.float32 if held.avro == "float" else np.float64).max)
+    if held.avro in ("int", "long"):
+        most = 2 ** (31 if held.avro == "int" else 63) - 1
+        return ~(expr.to_physical() if held.logical else expr).is_between(-most, most - 1)
+    return None
+
+
+def _anywhere(
+    expr: pl.Expr, held: Type, test: Callable[[pl.Expr, Type], pl.Expr | None], inside: bool = False
+) -> pl.Expr | None:
+    """Whether `test` is true of a value or of anything in it. Outside lists, a record's fields have own rules."""
+    found = [test(expr, held)]
+    if held.items is not None:
+        item = pl.element().struct.field("value") if held.avro == "map" else pl.element()
+        each = _anywhere(item, held.items, test, True)
+        found.append(None if each is None else expr.list.eval(each).list.any())
+    elif inside:
+        found += [_anywhere(expr.struct.field(field.name), field.type, test, True) for field in held.fields]
+    tests = [one for one in found if one is not None]
+    return reduce(operator.or_, tests) if tests else None

@@ -1,0 +1,190 @@
+"""From a contract's file to a `Contract`."""
+
+import copy
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tickgate import columns
+from tickgate.contract import roles
+from tickgate.contract.avro import SchemaError, parse_schema
+from tickgate.contract.contract import Budget, Contract
+from tickgate.contract.document import Document, decode, read_bytes, read_document
+from tickgate.contract.fingerprint import fingerprint, rule_basis
+from tickgate.contract.kinds import kind_of
+from tickgate.contract.kinds.base import Rule
+from tickgate.contract.kinds.builtin import reference_rule, time_rules
+from tickgate.contract.kinds.fields import FieldRules
+from tickgate.contract.model import UNOWNED, ContractSpec, FieldSpec
+from tickgate.contract.reference import Reference
+from tickgate.contract.refusal import Refused
+from tickgate.contract.schema import Schema
+from tickgate.contract.scope import Scope
+from tickgate.contract.topics import name_topics, with_backfill
+from tickgate.contract.validation import validate
+from tickgate.contract.view import View
+from tickgate.errors import ContractError
+
+__all__ = ["build", "load", "with_backfill"]
+
+MAX_SCHEMA_BYTES = 2**20
+
+_RESERVED = {
+    *("budget", "time.future", "time.epoch", "reference.unknown"),
+    *("dedup.duplicate", "dedup.conflict", "dedup.late"),
+    *(columns.UNDECODABLE, columns.INCOMPATIBLE, columns.NEWER_VERSION, columns.BROKEN_STREAM),
+}
+
+
+def load(path: Path | str) -> Contract:
+    """Raises InputError if the file cannot be read, and ContractError for what is wrong with it."""
+    document = read_document(Path(path))
+    with _within(document):
+        return _build(document)
+
+
+def build(data: Mapping[str, Any], path: Path) -> Contract:
+    """From a document that is already parsed, as if it stood at `path`."""
+    document = Document(path, copy.deepcopy(dict(data)))
+    with _within(document):
+        return _build(document)
+
+
+@contextmanager
+def _within(document: Document, *place: str) -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        raise document.error((*place, *refusal.place), refusal.message) from None
+
+
+def _build(document: Document) -> Contract:
+    spec, schema = _spec(document)
+    folder = document.path.parent
+    scope = Scope(
+        dataset=spec.dataset,
+        schema=schema,
+        columns=View(schema).dtypes,
+        folder=folder,
+        on_violation=spec.on_violation,
+        rules_owner=spec.owners.rules or spec.owners.source or UNOWNED,
+        symbol=spec.symbol,
+        time=spec.time,
+        ingest_time=spec.ingest_time,
+        slice=spec.slice,
+    )
+    view = _view(spec, scope)
+    scope = replace(scope, columns=view.dtypes)
+    with _within(document, "dedup"):
+        dedup = roles.dedup(spec.dedup, scope) if spec.dedup else None
+    with _within(document, "topics"):
+        topics = name_topics(spec.dataset, spec.topics)
+    rules = _implied_rules(spec, scope, document)
+    taken = _RESERVED | {rule.id for rule in rules}
+    files = [document.path, folder / spec.schema_, *([folder / spec.reference] if spec.reference else [])]
+    bases = {}
+    for name in sorted(spec.rules):
+        own = replace(scope, files=[])
+        rules.append(_named_rule(name, spec.rules[name], own, document, taken))
+        bases[name] = rule_basis(rules[-1], {key: content for key, _, content in own.files})
+        files += [path for _, path, _ in own.files]
+    return Contract(
+        path=document.path,
+        files=tuple(dict.fromkeys(files)),
+        spec=spec,
+        dataset=spec.dataset,
+        version=spec.version,
+        fingerprint=fingerprint(spec, schema, bases),
+        reference_digest=view.reference.digest if view.reference else None,
+        owners={"source": spec.owners.source or scope.rules_owner, "rules": scope.rules_owner},
+        schema=schema,
+        view=view,
+        symbol=spec.symbol,
+        time=spec.time,
+        ingest_time=spec.ingest_time,
+        rules=tuple(rules),
+        dedup=dedup,
+        budget=None if spec.budget == "off" else Budget(*map(int, spec.budget.split(" in "))),
+        slice=spec.slice,
+        compatibility=spec.compatibility,
+        widen=frozenset((pair.partition("->")[0], pair.partition("->")[2]) for pair in spec.widen),
+        pinned=spec.keyless == "pinned",
+        version_field=spec.version_field,
+        data_version=spec.data_version,
+        framing=spec.framing,
+        topics=topics,
+    )
+
+
+def _spec(document: Document) -> tuple[ContractSpec, Schema]:
+    """Where text belongs, a value that looks like a number is taken as it was written."""
+    data = document.data
+    if not isinstance(data, dict):
+        raise Refused("", "a contract is a set of keys, with at least dataset, version and schema")
+    data = data | {
+        key: document.written[key,] for key in ("dataset", "version") if (key,) in document.written
+    }
+    spec = validate(ContractSpec, data, document)
+    schema = _schema(document.path.parent / spec.schema_)
+    roles.check_fields(spec, schema)
+    fields = dict(spec.fields)
+    for path, field in spec.fields.items():
+        held = schema.paths[path].type
+        if field.one_of and not field.as_ and (held.items or held).avro in ("string", "enum"):
+            texts = (
+                document.written.get(("fields", path, "one_of", i), value)
+                for i, value in enumerate(field.one_of)
+            )
+            fields[path] = field.model_copy(update={"one_of": tuple(texts)})
+    return spec.model_copy(update={"fields": fields}), schema
+
+
+def _schema(path: Path) -> Schema:
+    try:
+        return parse_schema(json.loads(decode(read_bytes(path, "schema", MAX_SCHEMA_BYTES), path)))
+    except json.JSONDecodeError as error:
+        raise ContractError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except (SchemaError, ValueError, RecursionError) as error:
+        raise Refused("schema", f"{path}: {error}") from None
+
+
+def _view(spec: ContractSpec, scope: Scope) -> View:
+    roles.check_symbol(spec, scope)
+    roles.check_version_field(spec, scope)
+    reference = None
+    if spec.reference:
+        if not spec.symbol:
+            raise Refused("reference", "a reference table is looked up by symbol: add the `symbol` key")
+        if "ref" in scope.schema.paths and scope.schema.paths["ref"].type.fields:
+            raise Refused(
+                "reference", "the schema has a record called ref, which would hide the table's columns"
+            )
+        reference = Reference(
+            scope.folder / spec.reference, {name: scope.columns[name] for name in spec.symbol}
+        )
+    decimals = [path for path in scope.schema.paths if path in spec.fields and spec.fields[path].as_]
+    time, ingest = (roles.clock(key, spec, scope) for key in ("time", "ingest_time"))
+    return View(scope.schema, decimals, time, ingest, reference)
+
+
+def _implied_rules(spec: ContractSpec, scope: Scope, document: Document) -> list[Rule]:
+    rules: list[Rule] = []
+    final = roles.final_paths(spec)
+    for path, field in scope.schema.paths.items():
+        with _within(document, "fields", path):
+            rules += FieldRules(field, spec.fields.get(path, FieldSpec()), scope, path in final)
+    return [*rules, *time_rules(scope), *([reference_rule(scope)] if spec.reference else [])]
+
+
+def _named_rule(name: str, keys: dict[str, Any], scope: Scope, document: Document, taken: set[str]) -> Rule:
+    with _within(document, "rules", name):
+        if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+            raise Refused("", "a rule's name has up to 100 letters, digits, '_', '.' and '-'")
+        if name in taken:
+            raise Refused("", f"'{name}' is the id of a built-in rule: choose another name")
+        kind = kind_of(keys)
+        return kind(name, validate(kind.settings_type, keys, document, ("rules", name)), scope)

@@ -1,0 +1,81 @@
+"""The registry: a folder with one `<dataset>/<version>.yaml` per contract."""
+
+from pathlib import Path
+
+from tickgate.contract.contract import Contract
+from tickgate.contract.document import read_document
+from tickgate.contract.load import load
+from tickgate.contract.model import DATASET, VERSION
+from tickgate.contract.refusal import nearest
+from tickgate.errors import ContractError, InputError
+
+SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def version_key(version: str) -> tuple[tuple[int, ...], bool, list[tuple[bool, int, str]]]:
+    """Orders versions as semver does: 1.9.0, 1.10.0-rc.1, 1.10.0."""
+    release, _, early = version.partition("-")
+    numbers = (*map(int, release.split(".")), 0, 0)[:3]
+    return numbers, not early, [(not p.isdigit(), int(p) if p.isdigit() else 0, p) for p in early.split(".")]
+
+
+def versions(dataset: str, registry: Path) -> list[Path]:
+    """A dataset's contracts, oldest first. Files that are not named for a version, such as baselines, are not."""
+    found: dict[str, Path] = {}
+    for path in _entries(registry / dataset) if DATASET.fullmatch(dataset) else []:
+        if path.suffix in SUFFIXES and VERSION.fullmatch(path.stem):
+            other = found.setdefault(repr(version_key(path.stem)), path)
+            if other != path:
+                raise ContractError(f"{path}:1: {other} is the same version; keep one of them")
+    return sorted(found.values(), key=lambda path: version_key(path.stem))
+
+
+def datasets(registry: Path) -> list[str]:
+    return [folder.name for folder in _entries(registry) if versions(folder.name, registry)]
+
+
+def find(name: str, registry: Path) -> Path:
+    """The file that `name` stands for: itself, `dataset@version`, or the newest version of `dataset`."""
+    dataset, pinned, version = name.partition("@")
+    path = Path(name)
+    if (path.suffix in SUFFIXES or not DATASET.fullmatch(dataset) or "/" in name) and not path.is_dir():
+        if path.exists():
+            return path
+        raise InputError(f"there is no file {name}")
+    found = versions(dataset, registry)
+    if not found:
+        if path.is_file():
+            return path
+        if not registry.is_dir():
+            raise InputError(
+                f"'{name}' is not a file, and there is no registry at {registry}: name one with --registry"
+            )
+        raise InputError(
+            f"'{name}' is neither a file nor a dataset in {registry}{nearest(dataset, datasets(registry))}"
+        )
+    for path in reversed(found):
+        if not pinned or path.stem == version:
+            return path
+    raise InputError(
+        f"{dataset} has no version '{version}' in {registry}, only {', '.join(p.stem for p in found)}"
+    )
+
+
+def resolve(name: str, registry: Path) -> Contract:
+    path = find(name, registry)
+    contract = load(path)
+    place = path.absolute().parent
+    if VERSION.fullmatch(path.stem) and place.parent.resolve() == registry.resolve():
+        for key, expected in (("dataset", place.name), ("version", path.stem)):
+            if (given := getattr(contract, key)) != expected:
+                raise read_document(path).error(
+                    (key,), f"is {given}, but the file's place in the registry says {expected}"
+                )
+    return contract
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir()) if folder.is_dir() else []
+    except OSError as error:
+        raise InputError(f"cannot read {folder}: {error.strerror}") from None

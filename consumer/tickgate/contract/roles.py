@@ -1,0 +1,106 @@
+"""Checks the fields to which a contract gives a part: symbol, times, key, version."""
+
+from tickgate.contract.contract import Dedup
+from tickgate.contract.model import ContractSpec, DedupSpec, FieldSpec
+from tickgate.contract.refusal import Refused, nearest
+from tickgate.contract.schema import Schema
+from tickgate.contract.scope import Scope
+from tickgate.contract.view import NANOSECONDS, Clock
+
+
+def check_fields(spec: ContractSpec, schema: Schema) -> None:
+    for path, field in spec.fields.items():
+        if path not in schema.paths:
+            raise Refused(("fields", path), f"the schema has no field '{path}'{nearest(path, schema.paths)}")
+        held = schema.paths[path].type
+        if field.as_ and held.avro != "string":
+            raise Refused(
+                ("fields", path, "as"), f"only a string can be read as a decimal, and this is {held.avro}"
+            )
+        if field.unit and held.time_unit and field.unit != held.time_unit:
+            raise Refused(("fields", path, "unit"), f"'{field.unit}' contradicts the schema's {held.logical}")
+        if field.zone and not (
+            path in (spec.time, spec.ingest_time) and not (held.logical or "local").startswith("time")
+        ):
+            raise Refused(
+                ("fields", path, "zone"),
+                "a zone is for a `time` or `ingest_time` field that is in local time",
+            )
+
+
+def clock(key: str, spec: ContractSpec, scope: Scope) -> Clock | None:
+    """The field that `time` or `ingest_time` names."""
+    if (path := getattr(spec, key)) is None:
+        return None
+    scope.scalars(path, key)
+    held, field = scope.schema.paths[path].type, spec.fields.get(path, FieldSpec())
+    if held.time_unit:
+        if str(held.logical).startswith("local") and not field.zone:
+            raise Refused(
+                key,
+                f"'{path}' is a local timestamp: give its `zone` under fields, as in {{zone: Europe/London}}",
+            )
+        return Clock(path, held.time_unit, field.zone)
+    if held.avro not in ("long", "int") or held.logical:
+        raise Refused(
+            key,
+            f"'{path}' is of type {held.logical or held.avro}; a time is a timestamp, or a long with a unit",
+        )
+    if field.unit not in NANOSECONDS:
+        raise Refused(
+            ("fields", path, "unit") if field.unit else key,
+            f"'{path}' is a plain {held.avro}: give its `unit` under fields, as s, ms, us or ns",
+        )
+    return Clock(path, field.unit, field.zone)
+
+
+def check_symbol(spec: ContractSpec, scope: Scope) -> None:
+    for path in scope.scalars(spec.symbol, "symbol") if spec.symbol else ():
+        held = scope.schema.paths[path].type
+        if (
+            not (held.avro in ("string", "enum") or held.dtype.is_integer())
+            or spec.fields.get(path, FieldSpec()).as_
+        ):
+            raise Refused("symbol", f"a symbol is text, an enum or an integer, and '{path}' is not")
+
+
+def check_version_field(spec: ContractSpec, scope: Scope) -> None:
+    for path in scope.scalars(spec.version_field, "version_field") if spec.version_field is not None else ():
+        held = scope.schema.paths[path].type
+        if held.avro not in ("string", "enum") and not held.dtype.is_integer():
+            raise Refused("version_field", f"a version is text or an integer, and '{path}' is {held.avro}")
+
+
+def final_paths(spec: ContractSpec) -> set[str]:
+    """The fields without which a tick cannot be placed, and the records around them."""
+    needed = {"symbol": spec.symbol, "time": (spec.time,), "dedup key": spec.dedup.key if spec.dedup else ()}
+    for role, paths in needed.items():
+        for path in sorted(outer for inner in paths if inner for outer in _around(inner)):
+            if spec.fields.get(path, FieldSpec()).nullable:
+                raise Refused(("fields", path, "nullable"), f"the {role} may not be null")
+    named = [path for paths in (*needed.values(), (spec.ingest_time,)) for path in paths if path]
+    return {outer for inner in named for outer in _around(inner)}
+
+
+def dedup(spec: DedupSpec, scope: Scope) -> Dedup:
+    scope.need_time("")
+    key = scope.scalars(spec.key, "key")
+    ignored = (
+        spec.ignore if spec.ignore is not None else tuple({scope.ingest_time or ""} - {"", scope.time, *key})
+    )
+    for path in ignored:
+        if path not in scope.schema.paths:
+            raise Refused("ignore", f"unknown field '{path}'{nearest(path, scope.schema.paths)}")
+        if path in key:
+            raise Refused("ignore", f"'{path}' is part of the key, so it cannot be ignored")
+    compared = tuple(
+        path
+        for path, field in scope.schema.paths.items()
+        if field.type.avro != "record" and not set(_around(path)).intersection(ignored)
+    )
+    return Dedup(key, spec.window, compared, spec.max_keys, scope.applies(spec.when))
+
+
+def _around(path: str) -> list[str]:
+    parts = path.split(".")
+    return [".".join(parts[: size + 1]) for size in range(len(parts))]

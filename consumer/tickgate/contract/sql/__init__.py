@@ -1,0 +1,1 @@
+"""SQL expressions on one tick, compiled to polars."""
