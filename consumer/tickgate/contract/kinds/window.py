@@ -1,0 +1,176 @@
+"""What the rules that judge a whole window of ticks have in common."""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import polars as pl
+from pydantic import BeforeValidator, Field
+
+from tickgate.contract.baseline import Bins
+from tickgate.contract.kinds.base import Cell, GroupedSettings, Rule
+from tickgate.contract.refusal import Refused
+from tickgate.contract.scope import Expression, Scope
+from tickgate.contract.units import parse_duration, show_duration
+from tickgate.runs import Array, Bools, Floats, Ints
+
+Cells: TypeAlias = Mapping[str, Array]
+"""One row per window: a rule's own cells, and the counts `ticks` and `values` (the ticks that are not null)."""
+
+MOST_TICKS = 10**9
+MIN_TICKS = 30
+
+
+class Over(NamedTuple):
+    unit: Literal["ticks", "time", "slice"]
+    size: int = 0
+    """Ticks or nanoseconds."""
+
+    def __str__(self) -> str:
+        if self.unit == "time":
+            return show_duration(self.size)
+        return "slice" if self.unit == "slice" else count_ticks(self.size)
+
+
+def count_ticks(count: int) -> str:
+    return f"{count} tick{'' if count == 1 else 's'}"
+
+
+def parse_over(text: object) -> Over:
+    if text == "slice":
+        return Over("slice")
+    if match := re.fullmatch(r"([0-9]{1,20}) ?ticks?", str(text)):
+        if not 1 <= int(match[1]) <= MOST_TICKS:
+            raise ValueError(f"a window has from 1 to {MOST_TICKS} ticks")
+        return Over("ticks", int(match[1]))
+    try:
+        return Over("time", parse_duration(text))
+    except ValueError:
+        raise ValueError(f"{text!r} is not a window: write it as in 1000 ticks, 5m or slice") from None
+
+
+def _over_text(text: object) -> str:
+    parse_over(text)
+    return str(text)
+
+
+def split_call(text: str) -> tuple[str, str] | None:
+    """The function and its argument, if the text is one call and nothing more."""
+    match = re.fullmatch(r"\s*(\w+)\s*\((.*)\)\s*", text, re.DOTALL)
+    if not match:
+        return None
+    depth = 0
+    for token in re.findall(r"'[^']*'|[()]", match[2]):
+        depth += {"(": 1, ")": -1}.get(token, 0)
+        if depth < 0:
+            return None
+    return match[1].lower(), match[2].strip()
+
+
+class WindowSettings(GroupedSettings):
+    over: Annotated[str, BeforeValidator(_over_text)] | None = None
+
+
+class SampleSettings(WindowSettings):
+    """For a figure that means little on few ticks."""
+
+    min_ticks: Annotated[int, Field(strict=True, ge=1, le=MOST_TICKS)] | None = None
+
+
+class WindowRule(Rule, ABC):
+    """Bounds one figure of each window. It opens breakers and never filters rows."""
+
+    default_action = "hold"
+    counts_ticks: ClassVar[bool] = False
+    """The figure is the window's size, so empty windows are judged, and `low` spares incomplete ones."""
+
+    value: pl.Expr
+    """Float64. A value that is not finite counts as null."""
+    subject: str
+    """What the figure is of, as the contract writes it."""
+    returns: bool = False
+    """The figure is of the change in `value` since the symbol's previous tick."""
+    cells: Mapping[str, Cell] = {}
+    bins: Bins | None = None
+    """The baseline, for a rule that compares with one."""
+    low: float = -math.inf
+    high: float = math.inf
+
+    def __init__(self, rule_id: str, settings: WindowSettings, scope: Scope) -> None:
+        super().__init__(rule_id, settings, scope)
+        if self.action == "quarantine":
+            raise Refused("action", "a window rule never filters rows: its action is hold, halt or alert")
+        self.over = parse_over(settings.over or ("slice" if scope.slice else "1000 ticks"))
+        if self.over.unit == "slice" and not scope.slice:
+            raise Refused("over", "`over: slice` needs the contract to set `slice`, as in slice: 1s")
+        if self.over.unit == "time":
+            scope.need_time("over")
+        self.min_ticks = 1
+        if isinstance(settings, SampleSettings):
+            usual = {"ticks": min(MIN_TICKS, self.over.size), "time": MIN_TICKS, "slice": 1}
+            self.min_ticks = settings.min_ticks or usual[self.over.unit]
+
+    @property
+    def basis(self) -> Any:
+        """JSON that changes when stored cells no longer mean the same, `when`, `per` and `during` apart."""
+        return [self.key, self.subject, *self.over, self.bins.digest if self.bins else None]
+
+    @property
+    def size(self) -> int | None:
+        """How many ticks each judged window has, where that is fixed."""
+        return -(-self.min_ticks // self.over.size) * self.over.size if self.over.unit == "ticks" else None
+
+    def add(self, cells: Cells, windows: Ints, values: Floats, baselines: Ints) -> None:
+        """Adds finite values to their windows' cells, in place and one by one, so that batch cuts change no bit.
+
+        `windows` ascends, and `baselines` has each window's row of `bins`. The counts do not include the values yet.
+        """
+        return
+
+    def judges(self, cells: Cells) -> Bools:
+        """Which of these windows have a figure."""
+        return np.ones(len(cells["ticks"]), np.bool_)
+
+    @abstractmethod
+    def figure(self, cells: Cells, baselines: Ints) -> Floats: ...
+
+    @abstractmethod
+    def explain(self, figure: float, window: str) -> str:
+        """Why a figure is out of bounds. `window` reads like `1000 ticks`, or for `rows` like `the slice`."""
+
+    def _breach(self, figure: float, window: str, name: str, percent: bool = False) -> str:
+        if math.isnan(figure):
+            return f"{name} is too large to compute over {window}"
+        side, limit = ("below the min", self.low) if figure < self.low else ("above the max", self.high)
+        scale, unit = (100, "%") if percent else (1, "")
+        # Rounding must not make the figure look like the limit that it breaks.
+        digits = next((n for n in range(4, 17) if float(f"{figure:.{n}g}") != float(f"{limit:.{n}g}")), 17)
+        shown = f"{figure * scale:.{max(digits, len(f'{figure:.0f}')) if abs(figure) < 1e15 else digits}g}"
+        return f"{name} is {shown}{unit} over {window}, {side} of {limit * scale:.15g}{unit}"
+
+    def _bound(self, low: float | None, high: float | None, key: str) -> None:
+        if low is None and high is None:
+            raise Refused(key, "give a min, a max or both: without a bound the rule can never fail")
+        self.low, self.high = -math.inf if low is None else low, math.inf if high is None else high
+        if self.low > self.high:
+            raise Refused(key, f"min {low} is above max {high}, so no window can pass")
+
+    def _measure(self, sql: str, key: str, scope: Scope, any_type: bool = False) -> None:
+        """Sets `value` from an expression or `returns(expression)`. With `any_type`, only nulls matter."""
+        call = split_call(sql)
+        if call and call[0] == "returns":
+            self.returns, sql, any_type = True, call[1], False
+        expression = varying(scope.expression(sql, key) if any_type else scope.number(sql, key), key)
+        if expression.dtype.is_numeric():
+            self.value = expression.expr.cast(pl.Float64)
+        else:
+            self.value = pl.when(expression.expr.is_not_null()).then(pl.lit(1.0, pl.Float64))
+
+
+def varying(expression: Expression, key: str) -> Expression:
+    if not expression.reads:
+        raise Refused(key, "the expression reads no field, so every window would have the same figure")
+    return expression

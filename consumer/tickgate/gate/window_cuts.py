@@ -1,0 +1,176 @@
+"""Where in a batch the windows of each group close."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tickgate.contract.kinds.base import Cell
+from tickgate.gate.finding import Sight
+from tickgate.gate.store import Table
+from tickgate.runs import NEVER, Bools, Ints, Runs
+
+NONE: Ints = np.zeros(0, np.int64)
+
+# A group's open window of time. An empty one is always the partition's clock's, so it is not stored, and a group
+# that has gone quiet is never written again.
+_UNSEEN, _FIRST, _LATER, _EMPTY = range(4)
+CLOCK_CELLS = {"phase": Cell("int8", _UNSEEN), "window": Cell("int64")}
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """Stretches of empty windows of time that close, each from the window `start` until `stop`."""
+
+    groups: Ints
+    start: Ints
+    stop: Ints
+    row: Callable[[Ints, Ints], Ints]
+    """Where these windows of these gaps close."""
+
+
+@dataclass(frozen=True)
+class Cuts:
+    """The groups that a batch concerns, and the windows with ticks that it closes, by group and in order."""
+
+    groups: Ints
+    sizes: Ints
+    """How many of the sight's ticks each group has."""
+    order: Ints
+    """The sight's ticks, by group and then in log order."""
+
+    owners: Ints
+    """For each window, its group's place in `groups`."""
+    taken: Ints
+    """How many of the group's ticks in this batch precede the close."""
+    rows: Ints
+    numbers: Ints | None = None
+    """Of windows of time, counted from the epoch."""
+    firsts: Bools | None = None
+    """Whether each is its group's first window of time."""
+    gaps: Gaps | None = None
+    commit: Callable[[], None] = lambda: None
+
+
+def by_count(sight: Sight, size: int, carried: Callable[[Ints], Ints]) -> Cuts:
+    """`carried` gives the ticks that groups have had since their last judged window."""
+    runs = Runs(sight.groups)
+    before = carried(runs.ids) % size
+    if (before + runs.sizes < size).all():
+        return Cuts(runs.ids, runs.sizes, runs.order, NONE, NONE, NONE)
+    last = np.flatnonzero((before[runs.run] + runs.rank + 1) % size == 0)
+    return Cuts(
+        runs.ids, runs.sizes, runs.order, runs.run[last], runs.rank[last] + 1, sight.rows[runs.order[last]]
+    )
+
+
+def by_slice(sight: Sight) -> Cuts:
+    runs = Runs(sight.groups)
+    ends = sight.slice_ends[sight.rows[runs.order]]
+    last = np.flatnonzero(np.roll(runs.is_first | (ends != np.roll(ends, 1)), -1))
+    return Cuts(runs.ids, runs.sizes, runs.order, runs.run[last], runs.rank[last] + 1, ends[last])
+
+
+def by_time(sight: Sight, size: int, table: Table, with_gaps: bool) -> Cuts:
+    """`table` has the `CLOCK_CELLS`."""
+    start, end = sight.clock_before // size, int(sight.clock[-1]) // size
+    groups, rows, own = sight.groups, sight.rows, sight.times // size
+    if end > start:
+        # A mark at the batch's last row, in no window, lets the clock close what no later tick does.
+        marked = np.union1d(groups, _due(table, end, with_gaps))
+        groups = np.concatenate([groups, marked])
+        rows = np.concatenate([rows, np.full(len(marked), len(sight.clock) - 1)])
+        own = np.concatenate([own, np.full(len(marked), NEVER)])
+    runs = Runs(groups)
+    own = own[runs.order]
+    memory = table.get(runs.ids)
+    phase = memory["phase"]
+    if end <= start and ((phase == _FIRST) | (phase == _LATER)).all():
+        if (own <= np.repeat(memory["window"], runs.sizes)).all():
+            return Cuts(runs.ids, runs.sizes, runs.order, NONE, NONE, NONE)
+
+    rows = rows[runs.order]
+    carried = np.where(phase == _UNSEEN, own[runs.first], np.where(phase == _EMPTY, start, memory["window"]))
+    empty = runs.is_first & (phase == _EMPTY)[runs.run]
+    clock = sight.clock // size
+    # A group cannot be closed before it exists, so for a new one the clock has not moved.
+    since = runs.previous(clock[rows], np.where(phase == _UNSEEN, clock[rows[runs.first]], start))
+    window = _open_windows(runs, own, carried, clock[rows], since, empty)
+    before = runs.previous(window, carried)
+    moved = np.flatnonzero(window > before)
+
+    # The clock closes nothing until it has entered a new window, and an empty one of the group has ended.
+    soonest = np.maximum(since[moved] + 1, before[moved] + 2 - empty[moved])
+
+    def row(gaps: Ints, numbers: Ints) -> Ints:
+        by_clock = np.searchsorted(clock, np.maximum(soonest[gaps], numbers + 1))
+        return np.minimum(by_clock, rows[moved[gaps]])
+
+    filled = np.flatnonzero(~empty[moved])
+    points = moved[filled]
+    owners, numbers = runs.run[points], before[points]
+
+    last = window[runs.last]
+    stays = last == carried
+    is_mark = runs.order >= len(sight.rows)
+    emptied = is_mark[runs.last] & (last > before[runs.last])
+    new_phase = np.where(emptied, _EMPTY, np.where(stays & (phase <= _FIRST), _FIRST, _LATER))
+    new_window = np.where(emptied, 0, last)
+    changed = np.flatnonzero((new_phase != phase) | (new_window != memory["window"]))
+    return Cuts(
+        groups=runs.ids,
+        sizes=runs.sizes - is_mark[runs.last],
+        order=runs.order[~is_mark],
+        owners=owners,
+        taken=runs.rank[points],
+        rows=row(filled, numbers),
+        numbers=numbers,
+        firsts=(phase[owners] <= _FIRST) & (numbers == carried[owners]),
+        gaps=Gaps(runs.group[moved], before[moved] + ~empty[moved], window[moved], row)
+        if with_gaps
+        else None,
+        commit=lambda: table.put(
+            runs.ids[changed], {"phase": new_phase[changed], "window": new_window[changed]}
+        ),
+    )
+
+
+def _due(table: Table, clock: int, with_empty: bool) -> Ints:
+    """The groups whose windows close, tick or no tick, when the clock has entered this window."""
+    memory = table.get(np.arange(table.size))
+    phase = memory["phase"]
+    return np.flatnonzero(
+        np.where(phase == _EMPTY, with_empty, (phase != _UNSEEN) & (memory["window"] < clock - 1))
+    )
+
+
+def _open_windows(runs: Runs, own: Ints, carried: Ints, clock: Ints, since: Ints, empty: Bools) -> Ints:
+    """The window that each tick counts in. `since` is the clock's window at the group's previous tick."""
+    by_ticks = runs.running_max(np.maximum(own, carried[runs.run]))
+    lagging = np.flatnonzero(
+        (clock > since) & (clock > by_ticks) & (clock + empty - 2 >= runs.previous(by_ticks, carried))
+    )
+    if not len(lagging):
+        return by_ticks
+    # Once the clock has moved a straggler into its own window, the next window finds no empty one behind it.
+    # So of stragglers in consecutive windows of the clock, every other one is moved.
+    follows = np.append(False, (np.diff(clock[lagging]) == 1) & (np.diff(runs.run[lagging]) == 0))
+    places = np.arange(len(lagging))
+    pushed = lagging[(places - np.maximum.accumulate(np.where(follows, 0, places))) % 2 == 0]
+    window = by_ticks.copy()
+    window[pushed] = clock[pushed]
+    return runs.running_max(window)
+
+
+def join_small(owners: Ints, totals: Ints, least: int) -> Ints:
+    """Which windows are judged, given each group's running count of ticks at each close. The rest join the next."""
+    enough = np.flatnonzero(totals >= least)
+    owners, totals = owners[enough], totals[enough]
+    if ((np.diff(totals) >= least) | (np.diff(owners) != 0)).all():
+        return enough
+    judged, group, used = [], -1, 0
+    for place, owner, total in zip(enough.tolist(), owners.tolist(), totals.tolist(), strict=True):
+        if owner != group or total - used >= least:
+            judged.append(place)
+            group, used = owner, total
+    return np.array(judged, np.int64)
