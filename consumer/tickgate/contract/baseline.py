@@ -38,7 +38,7 @@ class _File(BaseModel):
 
 @dataclass(frozen=True, eq=False)
 class Knots:
-    """Some of a group's values, the least and the greatest among them, with how many lie below and at each."""
+    """Some of a group's values, both extremes included, with how many lie below and at each."""
 
     values: Floats
     below: Ints
@@ -120,7 +120,7 @@ class Bins:
     """Every group's bins, laid out so that one search places the values of many groups."""
 
     def __init__(self, groups: Mapping[str, tuple[Floats, Ints]]) -> None:
-        """For each group, the greatest value of each bin but the last, and the baseline's count in each bin."""
+        """For each group, the greatest value of each bin but the last, and the baseline's counts."""
         labels = sorted(groups)
         self.rows = {label: row for row, label in enumerate(labels)}
         self.width = max((len(counts) for _, counts in groups.values()), default=1)
@@ -154,12 +154,10 @@ class Builder:
         self._spill = spill
         self._numbers: dict[str, int] = {}
 
-    def add(self, labels: Sequence[str], values: Floats) -> None:
-        """One label per value. Values that are not finite are left out."""
-        numbers = self._numbers
-        groups = np.fromiter(
-            (numbers.setdefault(label, len(numbers)) for label in labels), np.int64, len(values)
-        )
+    def add(self, labels: Sequence[str], values: Floats, places: Ints) -> None:
+        """`places` gives each value's place in `labels`. Values that are not finite are left out."""
+        numbers = [self._numbers.setdefault(label, len(self._numbers)) for label in labels]
+        groups = np.array(numbers, np.int64)[places]
         finite = np.isfinite(values)
         self._spill.write(_keys(groups[finite], values[finite] + 0.0).tobytes())
 

@@ -12,8 +12,8 @@ from tickgate.runs import NEVER, Bools, Ints, Runs
 
 NONE: Ints = np.zeros(0, np.int64)
 
-# A group's open window of time. An empty one is always the partition's clock's, so it is not stored, and a group
-# that has gone quiet is never written again.
+# A group's open window of time. An empty one is always the partition's clock's, so it is not stored,
+# and a group that has gone quiet is never written again.
 _UNSEEN, _FIRST, _LATER, _EMPTY = range(4)
 CLOCK_CELLS = {"phase": Cell("int8", _UNSEEN), "window": Cell("int64")}
 
@@ -85,9 +85,9 @@ def by_time(sight: Sight, size: int, table: Table, with_gaps: bool) -> Cuts:
     own = own[runs.order]
     memory = table.get(runs.ids)
     phase = memory["phase"]
-    if end <= start and ((phase == _FIRST) | (phase == _LATER)).all():
-        if (own <= np.repeat(memory["window"], runs.sizes)).all():
-            return Cuts(runs.ids, runs.sizes, runs.order, NONE, NONE, NONE)
+    settled = end <= start and ((phase == _FIRST) | (phase == _LATER)).all()
+    if settled and (own <= np.repeat(memory["window"], runs.sizes)).all():
+        return Cuts(runs.ids, runs.sizes, runs.order, NONE, NONE, NONE)
 
     rows = rows[runs.order]
     carried = np.where(phase == _UNSEEN, own[runs.first], np.where(phase == _EMPTY, start, memory["window"]))
@@ -104,7 +104,8 @@ def by_time(sight: Sight, size: int, table: Table, with_gaps: bool) -> Cuts:
 
     def row(gaps: Ints, numbers: Ints) -> Ints:
         by_clock = np.searchsorted(clock, np.maximum(soonest[gaps], numbers + 1))
-        return np.minimum(by_clock, rows[moved[gaps]])
+        sooner: Ints = np.minimum(by_clock, rows[moved[gaps]])
+        return sooner
 
     filled = np.flatnonzero(~empty[moved])
     points = moved[filled]
@@ -163,7 +164,7 @@ def _open_windows(runs: Runs, own: Ints, carried: Ints, clock: Ints, since: Ints
 
 
 def join_small(owners: Ints, totals: Ints, least: int) -> Ints:
-    """Which windows are judged, given each group's running count of ticks at each close. The rest join the next."""
+    """Which windows are judged, given the group's count of ticks at each close. The rest join the next."""
     enough = np.flatnonzero(totals >= least)
     owners, totals = owners[enough], totals[enough]
     if ((np.diff(totals) >= least) | (np.diff(owners) != 0)).all():

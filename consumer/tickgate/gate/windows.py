@@ -17,7 +17,7 @@ from tickgate.gate.window_gaps import stretches, wholly_inside
 from tickgate.runs import Array, Bools, Floats, Ints, Runs
 
 _COUNTS = {"ticks": Cell("int64"), "values": Cell("int64"), "first": Cell("int64"), "last": Cell("int64")}
-_NOTHING = Finding(NONE, NONE, np.zeros(0, np.bool_), lambda index: "")
+NOTHING = Finding(NONE, NONE, np.zeros(0, np.bool_), lambda index: "")
 _NAMED = 5
 
 
@@ -70,18 +70,15 @@ class Windows:
         """One judgement per judged window; of a run of empty ones with the same verdict, only the first."""
         cuts = self._cut(sight)
         if not len(cuts.groups):
-            return _NOTHING
-        commits = [cuts.commit]
-        values = sight.values
-        if self._returns:
-            values, remember = self._returns.of(sight.symbols, values)
-            commits.append(remember)
+            return NOTHING
+        values, remember = self._values(sight)
+        commits = [cuts.commit, remember]
         baselines = self._baselines(cuts.groups)
         if self.rule.bins and (baselines < 0).any():
             lacking = cuts.groups[(baselines < 0) & ~self._lacking.get(cuts.groups)["baseline"]]
             commits.append(lambda: self._lacking.put(lacking, {"baseline": True}))
 
-        finding = _NOTHING
+        finding = NOTHING
         with np.errstate(all="ignore"):
             closed, remember = self._gather(sight, cuts, values[cuts.order], baselines)
             commits.append(remember)
@@ -108,10 +105,16 @@ class Windows:
             )
         lacking = np.flatnonzero(self._lacking.get(np.arange(self._lacking.size))["baseline"])
         if count := len(lacking):
-            names = ", ".join(sorted(self._label(group) for group in lacking)[:_NAMED])
+            names = ", ".join(sorted(self._label(group) for group in lacking.tolist())[:_NAMED])
             more = f" and {count - _NAMED} more" if count > _NAMED else ""
             faults.append(f"no baseline for {count} group{'' if count == 1 else 's'}: {names}{more}")
         return "; ".join(faults) or None
+
+    def _values(self, sight: Sight) -> tuple[Floats, Callable[[], None]]:
+        """What the figure is of, and what remembers it for the next batch."""
+        if self._returns is None:
+            return sight.values, lambda: None
+        return self._returns.of(sight.symbols, sight.values)
 
     def _note_judged(self) -> None:
         if not self._judged.size:
@@ -153,7 +156,7 @@ class Windows:
         owners, ends, places = cuts.owners[judged], np.cumsum(cuts.sizes), NONE
         sizes, written, kept = cuts.sizes, cuts.sizes > 0, np.arange(len(cuts.groups))
         if len(judged):
-            # Each group gets a row for every window that it closes, and then one for the window that stays open.
+            # Each group gets a row for every window that it closes, then one for that which stays open.
             counts = np.bincount(owners, minlength=len(kept)) + 1
             places, kept = owners + np.arange(len(owners)), np.cumsum(counts) - 1
             carried, cells = cells, self._blank(len(places) + len(kept))

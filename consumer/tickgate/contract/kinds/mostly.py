@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from tickgate.contract.kinds.window import Cells, SampleSettings, WindowRule, varying
+from tickgate.contract.kinds.window import Cells, SampleSettings, WindowRule
 from tickgate.contract.refusal import Refused
 from tickgate.contract.scope import Scope
 from tickgate.contract.units import Percent
@@ -27,8 +27,7 @@ class Mostly(WindowRule):
             )
         self.low = settings.mostly
         self.subject = settings.check.strip()
-        varying(scope.condition(settings.check, "check"), "check")
-        # A tick that breaks the check has no value, so the count of values is the count of those that keep it.
+        # A tick that breaks the check has no value, so the values count those that keep it.
         self.value = pl.when(scope.holds(settings.check, "check")).then(pl.lit(1.0, pl.Float64))
 
     def figure(self, cells: Cells, baselines: Ints) -> Floats:

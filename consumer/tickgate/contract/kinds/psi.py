@@ -23,7 +23,7 @@ class Psi(Drift):
     def cut(self, knots: Knots) -> tuple[Floats, Ints]:
         edges, totals = knots.steps()
         deciles = np.searchsorted((knots.below + knots.at) * BINS, np.arange(1, BINS) * knots.count)
-        # A common value has a bin to itself. Otherwise returns that are mostly zero would share theirs with all losses.
+        # A common value has a bin to itself, or returns of zero would share theirs with every loss.
         common = np.flatnonzero(knots.at * BINS >= knots.count)
         chosen = np.unique(np.concatenate([2 * deciles + 1, 2 * common, 2 * common + 1]))
         return edges[chosen], np.diff(totals[chosen], prepend=0, append=knots.count)

@@ -13,12 +13,12 @@ from pydantic import BeforeValidator, Field
 from tickgate.contract.baseline import Bins
 from tickgate.contract.kinds.base import Cell, GroupedSettings, Rule
 from tickgate.contract.refusal import Refused
-from tickgate.contract.scope import Expression, Scope
+from tickgate.contract.scope import Scope
 from tickgate.contract.units import parse_duration, show_duration
 from tickgate.runs import Array, Bools, Floats, Ints
 
 Cells: TypeAlias = Mapping[str, Array]
-"""One row per window: a rule's own cells, and the counts `ticks` and `values` (the ticks that are not null)."""
+"""One row per window: a rule's own cells, and the counts `ticks` and `values` (those not null)."""
 
 MOST_TICKS = 10**9
 MIN_TICKS = 30
@@ -124,9 +124,9 @@ class WindowRule(Rule, ABC):
         return -(-self.min_ticks // self.over.size) * self.over.size if self.over.unit == "ticks" else None
 
     def add(self, cells: Cells, windows: Ints, values: Floats, baselines: Ints) -> None:
-        """Adds finite values to their windows' cells, in place and one by one, so that batch cuts change no bit.
+        """Adds finite values to their windows' cells, in place and in order, so that cuts change no bit.
 
-        `windows` ascends, and `baselines` has each window's row of `bins`. The counts do not include the values yet.
+        `windows` ascends, and `baselines` has each window's row of `bins`. The counts lack these values.
         """
         return
 
@@ -163,14 +163,10 @@ class WindowRule(Rule, ABC):
         call = split_call(sql)
         if call and call[0] == "returns":
             self.returns, sql, any_type = True, call[1], False
-        expression = varying(scope.expression(sql, key) if any_type else scope.number(sql, key), key)
+        expression = scope.expression(sql, key) if any_type else scope.number(sql, key)
+        if not expression.reads:
+            raise Refused(key, f"'{sql}' reads no field, so it is the same for every tick")
         if expression.dtype.is_numeric():
             self.value = expression.expr.cast(pl.Float64)
         else:
             self.value = pl.when(expression.expr.is_not_null()).then(pl.lit(1.0, pl.Float64))
-
-
-def varying(expression: Expression, key: str) -> Expression:
-    if not expression.reads:
-        raise Refused(key, "the expression reads no field, so every window would have the same figure")
-    return expression
