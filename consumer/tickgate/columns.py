@@ -18,6 +18,9 @@ WHY = "$why"
 WRITER = "$writer"
 """String. Names the writer's schema, such as `id 7`; null where the message names none."""
 
+DEPRECATED = "$deprecated"
+"""String, optional. The version that the tick declares, where its major is older than the contract's."""
+
 MISSING = "$missing."
 """Prefix of optional Boolean columns, one per field path: the row of a file has no such key."""
 
