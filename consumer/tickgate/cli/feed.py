@@ -1,0 +1,86 @@
+"""`tickgate feed`: files to the raw topic."""
+
+import json
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from tickgate.cli import options
+from tickgate.cli.check import DecimalMark, Files, TimeFormat, Timezone
+from tickgate.errors import InputError, TickgateError
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(feed)
+
+
+def feed(
+    contract: options.ContractName,
+    files: Files,
+    speed: Annotated[
+        float | None,
+        Option(
+            "--speed", metavar="X", help="Keep the ticks' own pace, X times as fast. Default: no waiting."
+        ),
+    ] = None,
+    partitions: Annotated[
+        int,
+        Option(
+            "--partitions", metavar="N", min=1, max=10_000, help="Of the raw topic, if it has to be created."
+        ),
+    ] = 4,
+    backfill: options.Backfill = None,
+    as_json: options.Json = False,
+    registry: options.Registry = options.DEFAULT_REGISTRY,
+    brokers: options.Brokers = None,
+    schema_registry: options.SchemaRegistry = None,
+    properties: options.Properties = None,
+    properties_file: options.PropertiesFile = None,
+    decimal: DecimalMark = None,
+    time_format: TimeFormat = None,
+    timezone: Timezone = None,
+) -> None:
+    """Publish files of ticks to the raw topic as Avro, keyed by symbol."""
+    from tickgate.contract.load import with_backfill
+    from tickgate.contract.registry import resolve
+    from tickgate.files.encodable import require_encodable
+    from tickgate.files.progress import progress_bar
+    from tickgate.files.read import TickFile, read_batches
+    from tickgate.files.spelling import Spelling
+    from tickgate.stream.connection import Connection
+    from tickgate.stream.feed import Feed, Pace
+    from tickgate.stream.topics import ensure_raw
+
+    spelling = Spelling(decimal, time_format, timezone)
+    loaded = resolve(contract, registry)
+    loaded = loaded if backfill is None else with_backfill(loaded, backfill)
+    pace = None if speed is None else Pace(loaded, speed)
+    connection = Connection.of(brokers, properties, properties_file, schema_registry)
+    sources = [TickFile(path, loaded, spelling) for path in files]
+
+    rows = 0
+    with progress_bar("Reading") as progress:
+        for batch in read_batches(sources):
+            require_encodable(batch, loaded.schema)
+            rows += len(batch)
+            progress(rows, batch.done)
+    notes = [note for source in sources for note in source.notes()]
+    for note in notes:
+        typer.echo(f"tickgate: {note}", err=True)
+
+    ensure_raw(connection, loaded.topics.raw, partitions)
+    publisher = Feed.open(connection, loaded, pace)
+    with progress_bar("Publishing") as progress:
+        publisher.on_progress = lambda delivered: progress(delivered, delivered / max(rows, 1))
+        try:
+            delivered = publisher.publish(batch.ticks for batch in read_batches(sources))
+        except (KeyboardInterrupt, InputError) as error:
+            publisher.settle()
+            count = f"{publisher.delivered:,} of {rows:,} ticks were delivered"
+            raise TickgateError(f"{str(error) or 'interrupted'}; {count}") from None
+    if as_json:
+        result = {"contract": loaded.name, "topic": loaded.topics.raw, "rows": rows, "delivered": delivered}
+        print(json.dumps(result | {"notes": notes}))
+    else:
+        print(f"Delivered {delivered:,} tick{'s' * (delivered != 1)} to {loaded.topics.raw}.")

@@ -1,0 +1,136 @@
+"""Judging files with the gate's own engine."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from tickgate.columns import OFFSET
+from tickgate.contract.contract import Contract
+from tickgate.files.batch import Batch
+from tickgate.files.formats import Source
+from tickgate.files.outcome import Outputs
+from tickgate.files.output import atomic_write, refuse_clashes
+from tickgate.files.read import TickFile, joined, read_batches
+from tickgate.files.report import Report, Sample
+from tickgate.files.sink import Sink, output_format
+from tickgate.files.spelling import Spelling
+from tickgate.files.table import CHUNK_ROWS
+from tickgate.gate.engine import Engine
+from tickgate.gate.verdicts import CLEAN, HELD, QUARANTINED, Verdicts
+
+SAMPLES = 3
+MAX_ALERTS = 100_000
+"""A rule that flaps in a huge file must not fill the memory. Holds and halts are always kept."""
+
+Progress = Callable[[int, float], None]
+"""Takes the rows read so far, and the share of the work that is done."""
+
+
+def check(
+    sources: Sequence[Source],
+    contract: Contract,
+    *,
+    clean: Path | None = None,
+    quarantine: Path | None = None,
+    spelling: Spelling | None = None,
+    progress: Progress | None = None,
+    chunk_rows: int = CHUNK_ROWS,
+) -> Report:
+    """Judges files or frames as one stream, in the order given."""
+    inputs = [Path(source) for source in sources if isinstance(source, Path | str)]
+    refuse_clashes({"--clean": clean, "--quarantine": quarantine}, [*inputs, contract.path, *contract.files])
+    for path in filter(None, (clean, quarantine)):
+        output_format(path)
+    files = [
+        TickFile(source, contract, spelling, own_columns=bool(clean or quarantine)) for source in sources
+    ]
+    report = Report(contract.name, contract.fingerprint, [file.table.name for file in files])
+    with ExitStack() as stack:
+        outputs = Outputs(
+            files,
+            clean and Sink(clean, stack.enter_context(atomic_write(clean))),
+            quarantine and Sink(quarantine, stack.enter_context(atomic_write(quarantine)), for_people=True),
+        )
+        run = _Run(Engine(contract, recorded=True), report, outputs)
+        for batch in read_batches(files, chunk_rows):
+            run.add(batch)
+            if progress:
+                progress(batch.ticks[OFFSET][-1], batch.done)
+        run.finish()
+        outputs.finish()
+    report.notes = [note for file in files for note in file.notes()]
+    return report
+
+
+class _Run:
+    def __init__(self, engine: Engine, report: Report, outputs: Outputs) -> None:
+        self._engine, self._report, self._outputs = engine, report, outputs
+        self._waiting: deque[Batch] = deque()
+        """The rows of a slice that the next chunk may continue."""
+
+    def add(self, batch: Batch) -> None:
+        if self._report.unread:
+            self._report.unread += len(batch)
+            return
+        self._waiting.append(batch)
+        ticks = joined([each.ticks for each in self._waiting])
+        self._judge(ticks.head(self._engine.whole(ticks)))
+
+    def finish(self) -> None:
+        if self._waiting:
+            self._judge(joined([each.ticks for each in self._waiting]))
+        self._report.events += self._engine.finish(self._report.rows + 1)
+        self._report.not_run = dict(self._engine.not_run())
+        self._report.violations = dict(
+            sorted(self._report.violations.items(), key=lambda each: (-each[1], each[0]))
+        )
+
+    def _judge(self, ticks: pl.DataFrame) -> None:
+        if not len(ticks):
+            return
+        verdicts = self._engine.judge(ticks)
+        self._count(verdicts)
+        rejects, start = verdicts.rejects(), 0
+        while start < verdicts.judged:
+            batch = self._waiting.popleft()
+            size = min(len(batch), verdicts.judged - start)
+            if size < len(batch):
+                self._waiting.appendleft(batch.cut(size, len(batch)))
+            own = rejects.filter(pl.col("row").is_between(start, start + size, closed="left"))
+            self._outputs.add_clean(
+                batch, pl.Series(np.flatnonzero(verdicts.fate[start : start + size] == CLEAN))
+            )
+            self._reject(batch, own.with_columns(pl.col("row") - start))
+            start += size
+        if verdicts.judged < len(ticks):
+            self._report.unread = sum(map(len, self._waiting))
+            self._waiting.clear()
+
+    def _count(self, verdicts: Verdicts) -> None:
+        report, fate = self._report, verdicts.fate[: verdicts.judged]
+        report.clean += int((fate == CLEAN).sum())
+        report.quarantined += int((fate == QUARANTINED).sum())
+        report.held += int((fate == HELD).sum())
+        for rule, count in verdicts.violations.items():
+            report.violations[rule] = report.violations.get(rule, 0) + count
+        for event in verdicts.events:
+            if event["event"] in ("held", "halted") or len(report.events) < MAX_ALERTS:
+                report.events.append(event)
+            else:
+                report.events_omitted += 1
+
+    def _reject(self, batch: Batch, rejects: pl.DataFrame) -> None:
+        if not len(rejects):
+            return
+        rejects = rejects.with_columns(offset=batch.ticks[OFFSET].gather(rejects["row"]))
+        verdicts = rejects.select(_row="offset", _rules="rules", _reason="reason", _hold="hold")
+        self._outputs.add_rejects(batch, rejects["row"], verdicts)
+        by_rule = rejects.with_columns(pl.col("rules").str.split(",")).explode("rules")
+        firsts = by_rule.filter(pl.int_range(pl.len()).over("rules") < SAMPLES)
+        for rule, row, offset, reason in firsts.select("rules", "row", "offset", "reason").iter_rows():
+            if rule in self._report.violations and len(self._report.samples.setdefault(rule, [])) < SAMPLES:
+                self._report.samples[rule].append(Sample(offset, batch.place(row), reason))

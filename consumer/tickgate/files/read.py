@@ -1,0 +1,204 @@
+"""Reading files as frames of ticks."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from tickgate.columns import FAULT, INCOMPATIBLE, MISSING, NOW, OFFSET, STAMP, UNDECODABLE, WHY, WRITER
+from tickgate.contract.contract import Contract
+from tickgate.contract.schema import Field
+from tickgate.errors import InputError
+from tickgate.files.avro import AvroTable
+from tickgate.files.batch import Batch
+from tickgate.files.cells import Ambiguous, Cells, decimal_mark, values_of
+from tickgate.files.delimited import CsvTable
+from tickgate.files.fit import Fit
+from tickgate.files.formats import Source, open_table
+from tickgate.files.spelling import Spelling
+from tickgate.files.table import CHUNK_ROWS, Chunk, reading
+from tickgate.files.typed import TypedTable
+from tickgate.wire.defaults import default_of
+from tickgate.wire.version import judge_version_field
+
+_SAMPLE_ROWS = 1000
+
+
+def read_ticks(
+    source: Source, contract: Contract, spelling: Spelling | None = None, rows: int = CHUNK_ROWS
+) -> Iterator[pl.DataFrame]:
+    """Frames of ticks, each of about `rows` at most, from a file or a polars frame."""
+    return (batch.ticks for batch in TickFile(source, contract, spelling).batches(rows))
+
+
+def read_batches(files: Sequence["TickFile"], rows: int = CHUNK_ROWS) -> Iterator[Batch]:
+    """Several files as one stream: offsets run on from each file to the next."""
+    offset, now = 1, time.time_ns()
+    for place, file in enumerate(files):
+        for batch in file.batches(rows, offset, now):
+            offset += len(batch)
+            yield replace(batch, done=(place + batch.done) / len(files))
+
+
+class TickFile:
+    """A table, seen through a contract."""
+
+    def __init__(
+        self, source: Source, contract: Contract, spelling: Spelling | None = None, own_columns: bool = False
+    ) -> None:
+        """`own_columns` asks for unknown columns too, even where they cost a second reading."""
+        self._own_columns = own_columns
+        self.contract, self.spelling = contract, spelling or Spelling()
+        self._fields = contract.schema.fields
+        self.table = open_table(
+            source, [name for each in self._fields for name in (each.name, *each.aliases)]
+        )
+        epochs = _epochs(contract)
+        self._fit = Fit(self.table.name, contract, self.spelling, epochs)
+        self._cells = Cells(self.spelling, epochs, zoneless=self._fit.zoneless)
+        self._values: list[pl.Expr] = []
+        self.columns = {each.name: each.name for each in self._fields}
+        """The table's name for each field."""
+        if isinstance(self.table, CsvTable | TypedTable):
+            self.columns = self._fit.columns(self.table.schema, self._fields)
+        self._given = [each for each in self._fields if each.name in self.columns]
+        if isinstance(self.table, TypedTable) and not self._fit.problems:
+            self._plan(self.table)
+        if isinstance(self.table, CsvTable) and self.table.header.separator != ",":
+            self._cells.comma_separated = False
+            self._cells.mark = self._decimal_mark()
+
+    @property
+    def decimal_comma(self) -> bool:
+        return (self.spelling.decimal or self._cells.mark) == ","
+
+    def notes(self) -> list[str]:
+        """What had to be assumed in the rows read so far."""
+        name, notes = self.table.name, []
+        if self._fit.zoneless and not self.spelling.timezone:
+            paths = ", ".join(sorted(self._fit.zoneless))
+            notes.append(
+                f"{name}: times in {paths} name no zone and were read as UTC; --timezone gives another"
+            )
+        if self.decimal_comma and not self.spelling.decimal:
+            notes.append(f"{name}: numbers were read with a decimal comma")
+        return notes
+
+    def batches(self, rows: int = CHUNK_ROWS, offset: int = 1, now: int | None = None) -> Iterator[Batch]:
+        first, now = 1, time.time_ns() if now is None else now
+        for chunk, ticks in self._read(rows):
+            ticks = ticks.with_columns(
+                pl.int_range(offset, offset + len(ticks)).alias(OFFSET),
+                pl.lit(None, pl.Int64).alias(STAMP),
+                pl.lit(now, pl.Int64).alias(NOW),
+            )
+            yield Batch(self.table, chunk, judge_version_field(ticks, self.contract), first, chunk.done)
+            first, offset = first + len(ticks), offset + len(ticks)
+        if first == 1 and self._fit.problems:
+            # There is no row to halt at, and silence would pass any one-line file.
+            raise InputError(f"{self._problem()}; it has no rows either")
+
+    def _read(self, rows: int) -> Iterator[tuple[Chunk, pl.DataFrame]]:
+        if isinstance(self.table, AvroTable):
+            yield from self.table.with_ticks(self.contract, rows, self._own_columns)
+            return
+        for chunk in self.table.chunks(rows):
+            try:
+                with reading(self.table.name):
+                    ticks = self._ticks(chunk)
+            except Ambiguous as error:
+                assert chunk.lines is not None
+                raise InputError(
+                    f"{self.table.name}, line {chunk.lines['line'][error.index]}: {error}"
+                ) from None
+            yield chunk, ticks.with_columns(pl.lit(None, pl.String).alias(WRITER))
+
+    def _ticks(self, chunk: Chunk) -> pl.DataFrame:
+        if self._fit.problems:
+            nulls = self.contract.schema.dtypes.to_frame().clear(len(chunk))
+            return nulls.with_columns(pl.lit(INCOMPATIBLE).alias(FAULT), pl.lit(self._problem()).alias(WHY))
+        defaults = [
+            default_of(each).alias(each.name) for each in self._fields if each.name not in self.columns
+        ]
+        if chunk.lines is None:
+            fine = (pl.lit(None, pl.String).alias(name) for name in (FAULT, WHY))
+            return chunk.rows.select(self._values).with_columns(*defaults, *fine)
+        if chunk.records is None:
+            columns = [
+                self._cells.from_text(chunk.rows[self.columns[each.name]], each) for each in self._given
+            ]
+        else:
+            columns = [self._cells.from_json(values_of(chunk.records, each), each) for each in self._fields]
+        ticks = pl.DataFrame(
+            [each.values for each in columns] + [mark for each in columns for mark in each.marks]
+        )
+        return ticks.with_columns(defaults).hstack(self._faults(chunk.lines, chunk.records))
+
+    def _faults(self, lines: pl.DataFrame, records: list[dict[str, Any]] | None) -> pl.DataFrame:
+        rule = pl.when(pl.col("why").is_not_null()).then(pl.lit(UNDECODABLE))
+        why = pl.col("why")
+        if records is not None and self.contract.compatibility == "exact":
+            unknown = pl.Series([_unknown_key(record, self._fields) for record in records], dtype=pl.String)
+            lines = lines.with_columns(unknown=unknown)
+            rule = rule.when(pl.col("unknown").is_not_null()).then(pl.lit(INCOMPATIBLE))  # type: ignore[assignment]
+            exact = "has a key {} that the contract does not know, and compatibility is exact"
+            why = why.fill_null(pl.format(exact, "unknown"))
+        return lines.select(rule.alias(FAULT), pl.format("line {} {}", "line", why).alias(WHY))
+
+    def _problem(self) -> str:
+        names = ", ".join(self.table.schema.names()[:30])
+        lacking = any(problem.startswith("has no column") for problem in self._fit.problems)
+        return f"{self.table.name} {'; '.join(self._fit.problems)}" + (
+            f" (its columns: {names})" if lacking else ""
+        )
+
+    def _plan(self, table: TypedTable) -> None:
+        fit, names = self._fit, table.schema.names()
+        for each in self._given:
+            column = self.columns[each.name]
+            self._values.append(
+                fit.value(pl.nth(names.index(column)), table.schema[column], each).alias(each.name)
+            )
+        self._values += fit.marks
+        if fit.inexact and not fit.problems:
+            # The whole file is asked at once, so that the answer cannot depend on where chunks end.
+            with reading(table.name):
+                asked = table.frame.select(
+                    lost.any().alias(str(at)) for at, (_, lost) in enumerate(fit.inexact)
+                )
+                answers = asked.collect(engine="streaming").row(0)
+            fit.problems += [problem for (problem, _), lost in zip(fit.inexact, answers, strict=True) if lost]
+
+    def _decimal_mark(self) -> str | None:
+        fractional = [
+            each for each in self._given if each.type.dtype.is_float() or each.type.dtype.is_decimal()
+        ]
+        sample = next(self.table.chunks(_SAMPLE_ROWS), None)
+        if sample is None or not fractional or self._fit.problems:
+            return None
+        return decimal_mark(pl.concat([sample.rows[self.columns[each.name]] for each in fractional]))
+
+
+def joined(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Frames of ticks as one, though each has only the optional columns that it needs."""
+    frame = pl.concat(frames, how="diagonal")
+    return frame.with_columns(pl.selectors.starts_with(MISSING).fill_null(False))
+
+
+def _epochs(contract: Contract) -> dict[str, str]:
+    clocks, paths = filter(None, (contract.view.time, contract.view.ingest)), contract.schema.paths
+    return {clock.path: clock.unit for clock in clocks if paths[clock.path].type.dtype.is_integer()}
+
+
+def _unknown_key(record: Any, fields: Sequence[Field], inside: str = "") -> str | None:
+    known = {name: each for each in fields for name in (each.name, *each.aliases)}
+    for key, value in record.items() if type(record) is dict else ():
+        if key not in known:
+            return ascii(inside + key)
+        if known[key].type.fields and (
+            found := _unknown_key(value, known[key].type.fields, f"{inside}{key}.")
+        ):
+            return found
+    return None
