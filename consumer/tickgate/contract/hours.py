@@ -148,7 +148,8 @@ class Hours:
     @cached_property
     def _before(self) -> Ints:
         lengths = self.closes - self.opens
-        return np.cumsum(lengths) - lengths
+        before: Ints = np.cumsum(lengths) - lengths
+        return before
 
 
 def _joined(name: str, opens: Ints, closes: Ints, first: int, end: int) -> Hours:
@@ -192,17 +193,17 @@ def _inline(spec: HoursSpec) -> Hours:
     weekdays = (midnights // DAY + _DAYS.index("thu")) % 7
     midnights = midnights[np.isin(weekdays, [_DAYS.index(day) for day in spec.days])]
     opens, closes = (
-        _in_zone(np.concatenate([midnights + minute * MINUTE for minute in minutes]), str(spec.zone))
+        from_wall_clock(pl.Series(np.concatenate([midnights + m * MINUTE for m in minutes])), str(spec.zone))
         for minutes in zip(*map(_minutes, spec.hours), strict=True)
     )
-    return _joined(str(spec), opens, closes, first, end)
+    return _joined(str(spec), opens.to_numpy(), closes.to_numpy(), first, end)
 
 
-def _in_zone(wall: Ints, zone: str) -> Ints:
+def from_wall_clock(wall: pl.Series, zone: str) -> pl.Series:
     """A time that the clocks repeat is its first; one that they skip is read as before the change."""
 
-    def convert(times: Ints) -> pl.Series:
-        naive = pl.Series(times).cast(pl.Datetime("ns"))
+    def convert(times: pl.Series) -> pl.Series:
+        naive = times.cast(pl.Datetime("ns"))
         return naive.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null").to_physical()
 
-    return convert(wall).fill_null(convert(wall - DAY) + DAY).to_numpy()
+    return convert(wall).fill_null(convert(wall - DAY) + DAY)

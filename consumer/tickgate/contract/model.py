@@ -74,13 +74,20 @@ class FieldSpec(_Part):
     unit: Text | None = None
     zone: Zone | None = None
     nullable: StrictBool = False
-    as_: Literal["decimal"] | None = Field(None, alias="as")
+    as_: Literal["decimal"] | None = Field(default=None, alias="as")
     min: Any = None
     max: Any = None
     above: Any = None
     below: Any = None
     one_of: Annotated[tuple[Any, ...], Field(min_length=1)] | None = None
     pattern: str | None = None
+
+    @field_validator("min", "max", "above", "below", "one_of", "pattern", mode="before")
+    @classmethod
+    def _not_blank(cls, value: Any) -> Any:
+        if value is None:
+            raise ValueError("needs a value; to have no such limit, leave the key out")
+        return value
 
 
 class DedupSpec(_Part):

@@ -76,10 +76,11 @@ def _symbols(column: pl.Series, dtype: pl.DataType, path: Path) -> pl.Series:
 
 def _csv(content: bytes, path: Path) -> tuple[pl.DataFrame, list[int]]:
     reader = csv.reader(io.StringIO(decode(content, path), newline=""), skipinitialspace=True, strict=True)
+    rows: dict[int, list[str | None]] = {}
     try:
-        rows = {
-            reader.line_num: cells for row in reader if any(cells := [cell.strip() or None for cell in row])
-        }
+        for row in reader:
+            if any(cells := [cell.strip() or None for cell in row]):
+                rows[reader.line_num] = cells
     except csv.Error as error:
         raise ContractError(f"{path}:{reader.line_num}: not valid CSV: {error}") from None
     first = next(iter(rows), 1)

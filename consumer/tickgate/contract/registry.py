@@ -20,7 +20,7 @@ def version_key(version: str) -> tuple[tuple[int, ...], bool, list[tuple[bool, i
 
 
 def versions(dataset: str, registry: Path) -> list[Path]:
-    """A dataset's contracts, oldest first. Files that are not named for a version, such as baselines, are not."""
+    """A dataset's contracts, oldest first. Only files that are named for a version count."""
     found: dict[str, Path] = {}
     for path in _entries(registry / dataset) if DATASET.fullmatch(dataset) else []:
         if path.suffix in SUFFIXES and VERSION.fullmatch(path.stem):
@@ -36,6 +36,13 @@ def datasets(registry: Path) -> list[str]:
 
 def find(name: str, registry: Path) -> Path:
     """The file that `name` stands for: itself, `dataset@version`, or the newest version of `dataset`."""
+    try:
+        return _find(name, registry)
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def _find(name: str, registry: Path) -> Path:
     dataset, pinned, version = name.partition("@")
     path = Path(name)
     if (path.suffix in SUFFIXES or not DATASET.fullmatch(dataset) or "/" in name) and not path.is_dir():

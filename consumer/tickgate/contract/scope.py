@@ -66,7 +66,7 @@ class Scope:
         return Expression(value.expr, dtype, tuple(dict.fromkeys(compiler.reads)))
 
     def number(self, sql: str, key: Key) -> Expression:
-        """Int64 for integers and for timestamps, in their own unit; otherwise Float64. Intervals are seconds."""
+        """Int64 for integers and timestamps (in their own unit); else Float64, with intervals in seconds."""
         value, compiler = self.value(sql, key)
         if value.kind not in ("number", "time", "local time", "interval"):
             raise Refused(key, f"needs a number, and '{sql}' is {value.kind}")

@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Context
+from typing import Any
 
 import polars as pl
 
 from tickgate.columns import INGEST, MISSING, MISTYPED, STAMP, TIME
+from tickgate.contract.hours import from_wall_clock
 from tickgate.contract.reference import Reference
 from tickgate.contract.schema import Schema
 from tickgate.contract.units import DAY
@@ -32,18 +34,13 @@ class Clock:
     zone: str | None = None
     """Where the field counts wall-clock time in a zone."""
 
-    def nanoseconds(self) -> pl.Expr:
+    def nanoseconds(self, column: pl.Series) -> pl.Series:
         factor = NANOSECONDS[self.unit]
         limit = (_LATEST - (3 * DAY if self.zone else 0)) // factor
-        ns = pl.col(self.path).to_physical().cast(pl.Int64).clip(-limit, limit) * factor
-        if self.zone is None:
-            return ns
-        # A time that the clocks skip is read as before the change.
-        return self._from_wall(ns).fill_null(self._from_wall(ns - DAY) + DAY)
-
-    def _from_wall(self, ns: pl.Expr) -> pl.Expr:
-        wall = ns.cast(pl.Datetime("ns"))
-        return wall.dt.replace_time_zone(self.zone, ambiguous="earliest", non_existent="null").to_physical()
+        raw = column.to_physical().cast(pl.Int64)
+        extremes: list[Any] = [raw.min() or 0, raw.max() or 0]
+        ns = (raw if max(map(abs, extremes)) <= limit else raw.clip(-limit, limit)) * factor
+        return ns if self.zone is None else from_wall_clock(ns, self.zone)
 
 
 class View:
@@ -67,53 +64,48 @@ class View:
             **(reference.dtypes if reference else {}),
         }
         """The columns that a rule may name."""
-        self._nested = [_nested(path) for path in schema.paths if "." in path]
-        self._times = [
-            (time.nanoseconds() if time else pl.lit(None, pl.Int64)).alias(TIME),
-            (ingest or Clock(STAMP, "ms")).nanoseconds().alias(INGEST),
-        ]
-        self._marks = {path: (MISSING + path, MISTYPED + path) for path in schema.paths}
-        self._any_mark = frozenset(mark for marks in self._marks.values() for mark in marks)
+        self._records = [path for path, field in schema.paths.items() if field.type.fields]
+        self._marks = {MISSING + path: path for path in schema.paths} | {
+            MISTYPED + path: path for path in schema.paths
+        }
 
     def __call__(self, frame: pl.DataFrame) -> pl.DataFrame:
-        if self._nested:
-            frame = frame.with_columns(self._nested)
-        if self.decimals:
-            frame = _with_decimals(frame, self.decimals)
-        marks = self._any_mark.intersection(frame.columns)
-        frame = frame.with_columns([*self._times, *self._given(marks)] if marks else self._times)
-        return frame.hstack(self.reference.look_up(frame)) if self.reference else frame
-
-    def _given(self, marks: frozenset[str]) -> list[pl.Expr]:
-        columns = []
-        for path, (missing, mistyped) in self._marks.items():
-            tests = [pl.col(missing).ne_missing(True)] if missing in marks else []
-            tests += [pl.col(mistyped).is_null()] if mistyped in marks else []
-            if tests:
-                columns.append((tests[0] & tests[1] if len(tests) > 1 else tests[0]).alias(GIVEN + path))
-        return columns
-
-
-def _nested(path: str) -> pl.Expr:
-    top, *inner = path.split(".")
-    expr = pl.col(top)
-    for name in inner:
-        expr = expr.struct.field(name)
-    return expr.alias(path)
+        # Methods of a series cost a tenth of a query, and most of a small batch's cost is fixed.
+        columns = frame.to_dict()
+        for path in self._records:
+            columns |= {
+                f"{path}.{inner.name}": inner for inner in columns[path].struct.unnest().get_columns()
+            }
+        for path in self.decimals:
+            _read_decimal(columns, path)
+        for mark in [name for name in columns if name in self._marks]:
+            _note_given(columns, mark, GIVEN + self._marks[mark])
+        ingest = self.ingest or _KAFKA
+        columns[INGEST] = ingest.nanoseconds(columns[ingest.path])
+        time = self.time
+        columns[TIME] = time.nanoseconds(columns[time.path]) if time else columns[INGEST].clear(len(frame))
+        view = pl.DataFrame(
+            [column.alias(name) if column.name != name else column for name, column in columns.items()]
+        )
+        return view.hstack(self.reference.look_up(view)) if self.reference else view
 
 
-def _with_decimals(frame: pl.DataFrame, paths: Sequence[str]) -> pl.DataFrame:
-    columns = frame.to_dict()
-    for path in paths:
-        text = columns[path]
-        value = columns[path] = _exactly(text)
-        seen = columns.get(MISTYPED + path)
-        if seen is None:
-            seen = text.clear(len(text))
-        if value.null_count() > text.null_count():
-            seen = text.zip_with(value.is_null() & text.is_not_null(), seen)
-        columns[MISTYPED + path] = seen
-    return pl.DataFrame(columns)
+_KAFKA = Clock(STAMP, "ms")
+
+
+def _note_given(columns: dict[str, pl.Series], mark: str, name: str) -> None:
+    if columns[mark].count():
+        given = columns[mark].ne_missing(True) if mark.startswith(MISSING) else columns[mark].is_null()
+        columns[name] = given & columns[name] if name in columns else given
+
+
+def _read_decimal(columns: dict[str, pl.Series], path: str) -> None:
+    text = columns[path]
+    value = columns[path] = _exactly(text)
+    seen = columns[MISTYPED + path] if MISTYPED + path in columns else text.clear(len(text))
+    if value.null_count() > text.null_count():
+        seen = text.zip_with(value.is_null() & text.is_not_null(), seen)
+    columns[MISTYPED + path] = seen
 
 
 def _exactly(text: pl.Series) -> pl.Series:

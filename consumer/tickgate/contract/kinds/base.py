@@ -73,6 +73,13 @@ class RowRule(Rule):
     needs: str | None = None
     """The optional column without which the rule cannot break. Leave the rule out where the view lacks it."""
 
+    def cannot_break(self, view: pl.DataFrame) -> bool:
+        """A proof from a column's null count or extremes that `broken` is all false. False means unknown.
+
+        On a small batch it costs a fraction of evaluating `broken`, which the caller may then skip.
+        """
+        return False
+
 
 class Cell(NamedTuple):
     """One thing that a rule remembers per group."""

@@ -1,5 +1,8 @@
 """Row rules that a contract has without naming them."""
 
+from collections.abc import Callable
+from decimal import Decimal
+
 import polars as pl
 import polars.selectors as cs
 
@@ -10,17 +13,38 @@ from tickgate.contract.scope import Scope
 from tickgate.contract.show import sentence, show, show_time
 from tickgate.contract.units import DAY, MINUTE
 
+Proof = Callable[[pl.DataFrame], bool]
+
+EARLIEST = 365 * DAY
+
 
 class Builtin(RowRule):
     def __init__(
-        self, rule_id: str, scope: Scope, broken: pl.Expr, reason: pl.Expr, final: bool = False
+        self, rule_id: str, scope: Scope, broken: pl.Expr, reason: pl.Expr, final: bool, proof: Proof | None
     ) -> None:
         super().__init__(rule_id, Settings(), scope)
         self.broken = broken
         self.reason = reason
         self.final = final
+        self._proof = proof
         if final and self.action == "alert":  # later stages cannot judge a tick with no symbol, key or time
             self.action = "quarantine"
+
+    def cannot_break(self, view: pl.DataFrame) -> bool:
+        return self._proof is not None and self._proof(view)
+
+
+def between(name: str, low: float | Decimal, high: float | Decimal) -> Proof:
+    """Every value of a column lies strictly between two numbers, which no NaN does."""
+
+    def proof(view: pl.DataFrame) -> bool:
+        column = view.get_column(name)
+        if column.has_nulls() or column.is_empty():
+            return column.count() == 0
+        numbers = column.to_physical().to_numpy()
+        return bool(low < numbers.min().item() and numbers.max().item() < high)
+
+    return proof
 
 
 def time_rules(scope: Scope) -> list[RowRule]:
@@ -28,26 +52,32 @@ def time_rules(scope: Scope) -> list[RowRule]:
         return []
     seen = sentence(f"{scope.time} is ", show(pl.col(scope.time), scope.columns[scope.time]))
     present = pl.coalesce(pl.col(INGEST), cs.by_name(NOW, require_all=False))
-    ahead = pl.col(TIME).clip(lower_bound=-(2**63) + MINUTE) - MINUTE > present
+    ahead = (pl.col(TIME).clip(lower_bound=-(2**63) + MINUTE) - MINUTE > present).fill_null(False)
     against = (
         pl.when(pl.col(INGEST).is_null()).then(pl.lit("the present")).otherwise(pl.lit("its ingest time"))
     )
     hint = ": has its unit changed?"
     future = sentence(seen, ", over 1m ahead of ", against, ", ", show_time(present), hint)
+    early, epoch = (pl.col(TIME) < EARLIEST).fill_null(False), sentence(seen, ", before 1971", hint)
     return [
-        Builtin("time.future", scope, ahead.fill_null(False), future, final=True),
-        Builtin(
-            "time.epoch",
-            scope,
-            (pl.col(TIME) < 365 * DAY).fill_null(False),
-            sentence(seen, ", before 1971", hint),
-            final=True,
-        ),
+        Builtin("time.future", scope, ahead, future, True, _none_ahead),
+        Builtin("time.epoch", scope, early, epoch, True, between(TIME, EARLIEST, 2**63)),
     ]
+
+
+def _none_ahead(view: pl.DataFrame) -> bool:
+    time, ingest = view.get_column(TIME), view.get_column(INGEST)
+    if time.has_nulls() or ingest.has_nulls():
+        return False
+    # A difference that wraps round gives a greater time, so it can only spoil the proof.
+    return bool((time.to_numpy() - MINUTE <= ingest.to_numpy()).all())
 
 
 def reference_rule(scope: Scope) -> RowRule:
     named = pl.all_horizontal(pl.col(name).is_not_null() for name in scope.symbol)
     seen = pl.concat_str([show(pl.col(name), scope.columns[name]) for name in scope.symbol], separator=", ")
     reason = sentence("the symbol ", seen, " is not in the reference table")
-    return Builtin("reference.unknown", scope, named & ~pl.col(KNOWN), reason)
+    broken = named & ~pl.col(KNOWN)
+    return Builtin(
+        "reference.unknown", scope, broken, reason, False, lambda view: view.get_column(KNOWN).all()
+    )

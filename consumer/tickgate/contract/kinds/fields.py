@@ -1,5 +1,6 @@
 """The rules of one field: those that every field has, and those under `fields`."""
 
+import math
 import operator
 from collections.abc import Callable, Iterator
 from decimal import Decimal
@@ -12,7 +13,7 @@ import polars.selectors as cs
 
 from tickgate.columns import MISSING, MISTYPED
 from tickgate.contract.kinds.base import RowRule
-from tickgate.contract.kinds.builtin import Builtin
+from tickgate.contract.kinds.builtin import Builtin, Proof, between
 from tickgate.contract.model import FieldSpec
 from tickgate.contract.schema import Field, Type
 from tickgate.contract.scope import Refused, Scope
@@ -28,6 +29,12 @@ _BOUNDS = {
     "max": (operator.gt, "above the maximum"),
     "above": (operator.le, "not above"),
     "below": (operator.ge, "not below"),
+}
+_EXTREMES: dict[str, tuple[float, float]] = {
+    "int": (-(2**31), 2**31 - 1),
+    "long": (-(2**63), 2**63 - 1),
+    "float": (float(np.finfo(np.float32).min), float(np.finfo(np.float32).max)),
+    "double": (float(np.finfo(np.float64).min), float(np.finfo(np.float64).max)),
 }
 
 
@@ -49,80 +56,77 @@ class FieldRules:
         self._item_dtype = self._item.dtype if self._listed else self._dtype
 
     def __iter__(self) -> Iterator[RowRule]:
-        yield from self._presence()
+        yield from self._in_files()
+        if not self._spec.nullable:
+            yield self._not_null()
         if (wild := _anywhere(self._column, self._type, _not_finite)) is not None:
-            cause = "NaN, infinity or its type's largest or smallest value"
-            reason = sentence(
-                f"{self._path} is ", show(self._column, self._dtype), f": feeds use {cause} for none"
-            )
-            yield self._rule(
-                "finite",
-                wild.fill_null(False),
-                f"{self._path} holds {cause}" if self._dtype.is_nested() else reason,
-                self._final,
-            )
+            yield self._finite(wild)
         for key in (*_BOUNDS, "one_of", "pattern"):
             limit = getattr(self._spec, key)
             if key == "one_of" and limit is None and self._item.symbols:
                 limit = self._item.symbols
             if limit is not None:
-                yield self._limited(key, limit)
+                try:
+                    yield self._limited(key, limit)
+                except Misfit as error:
+                    raise Refused(key, str(error)) from None
         self._refuse_empty_range()
 
-    def _rule(self, name: str, broken: pl.Expr, reason: pl.Expr | str, final: bool = False) -> RowRule:
+    def _rule(self, name: str, broken: pl.Expr, reason: pl.Expr | str, proof: Proof | None = None) -> RowRule:
         if isinstance(reason, str):
             reason = pl.repeat(reason, pl.len(), dtype=pl.String)
-        return Builtin(f"{self._path}.{name}", self._scope, broken, reason, final)
+        final = self._final and name in ("missing", "type", "not_null", "finite")
+        return Builtin(f"{self._path}.{name}", self._scope, broken, reason, final, proof)
 
-    def _presence(self) -> Iterator[RowRule]:
-        path = self._path
-        missing = self._rule(
-            "missing", pl.col(MISSING + path).fill_null(False), f"the row has no {path}", self._final
-        )
-        missing.needs = MISSING + path
-        wanted = self._type.logical or self._type.avro
-        if self._spec.as_:
-            wanted = f"decimal with at most {38 - DECIMAL_PLACES} digits before the point and {DECIMAL_PLACES} after"
-        seen = pl.col(MISTYPED + path)
-        reason = sentence(f"{path} is ", show(seen, pl.String()), f", not of type {wanted}")
-        mistyped = self._rule("type", seen.is_not_null(), reason, self._final)
-        mistyped.needs = MISTYPED + path
+    def _in_files(self) -> Iterator[RowRule]:
+        absent, seen = MISSING + self._path, MISTYPED + self._path
+        missing = self._rule("missing", pl.col(absent).fill_null(False), f"the row has no {self._path}")
+        missing.needs = absent
+        wanted = f"a decimal of up to {38 - DECIMAL_PLACES} digits and {DECIMAL_PLACES} places"
+        wanted = wanted if self._spec.as_ else f"of type {self._type.logical or self._type.avro}"
+        reason = sentence(f"{self._path} is ", show(pl.col(seen), pl.String()), f", not {wanted}")
+        mistyped = self._rule("type", pl.col(seen).is_not_null(), reason, lambda view: not view[seen].count())
+        mistyped.needs = seen
         yield from (missing, mistyped)
-        if self._spec.nullable:
-            return
+
+    def _not_null(self) -> RowRule:
+        path = self._path
         parent = [pl.col(path.rpartition(".")[0]).is_not_null()] if "." in path else []
         broken = pl.all_horizontal(
             self._column.is_null(), cs.by_name(GIVEN + path, require_all=False), *parent
         )
-        if self._type.items is None:
-            yield self._rule("not_null", broken, f"{path} is null", self._final)
-        else:
-            inside = _anywhere(self._column, self._type, lambda expr, _: expr.is_null())
-            assert inside is not None
-            broken |= inside & self._column.is_not_null()
-            yield self._rule("not_null", broken.fill_null(False), f"{path} is null or holds a null")
+        inside = _anywhere(self._column, self._type, lambda expr, _: expr.is_null())
+        if self._type.items is None or inside is None:
+            return self._rule("not_null", broken, f"{path} is null", lambda view: not view[path].has_nulls())
+        broken |= inside & self._column.is_not_null()
+        return self._rule("not_null", broken.fill_null(False), f"{path} is null or holds a null")
+
+    def _finite(self, wild: pl.Expr) -> RowRule:
+        if self._dtype.is_nested():
+            reason = f"{self._path} holds NaN, infinity, or the largest or smallest value of its type"
+            return self._rule("finite", wild.fill_null(False), reason)
+        seen = sentence(
+            f"{self._path} is ", show(self._column, self._dtype), ", which feeds use for no value"
+        )
+        return self._rule(
+            "finite", wild.fill_null(False), seen, between(self._path, *_EXTREMES[self._type.avro])
+        )
 
     def _limited(self, key: str, limit: Any) -> RowRule:
-        try:
-            test, fault = (
-                self._pattern(limit)
-                if key == "pattern"
-                else self._one_of(limit)
-                if key == "one_of"
-                else self._bound(key, limit)
-            )
-            broken, seen = test(self._column), self._column
-            if self._listed:
-                broken = self._column.list.eval(test(pl.element())).list.any()
-                seen = self._column.list.eval(pl.element().filter(test(pl.element()))).list.first()
-        except Misfit as error:
-            raise Refused(key, str(error)) from None
-        verb = "holds" if self._listed else "is"
-        return self._rule(
-            key,
-            broken.fill_null(False),
-            sentence(f"{self._path} {verb} ", show(seen, self._item_dtype), f", {fault}"),
-        )
+        if key in _BOUNDS:
+            test, fault = self._bound(key, limit)
+        else:
+            test, fault = self._pattern(limit) if key == "pattern" else self._one_of(limit)
+        broken, seen, proof = test(self._column), self._column, None
+        if self._listed:
+            broken = self._column.list.eval(test(pl.element())).list.any()
+            seen = self._column.list.eval(pl.element().filter(test(pl.element()))).list.first()
+        if key in _BOUNDS and self._dtype in (pl.Int32, pl.Int64, pl.Float64):
+            edge = float(limit) if self._dtype == pl.Float64 else Decimal(str(limit))
+            proof = between(self._path, *((edge, math.inf) if key in ("min", "above") else (-math.inf, edge)))
+        start = f"{self._path} {'holds' if self._listed else 'is'} "
+        reason = sentence(start, show(seen, self._item_dtype), f", {fault}")
+        return self._rule(key, broken.fill_null(False), reason, proof)
 
     def _value(self, expr: pl.Expr) -> Value:
         return values.column(expr, self._item_dtype)
@@ -182,19 +186,16 @@ class FieldRules:
 
 
 def _not_finite(expr: pl.Expr, held: Type) -> pl.Expr | None:
-    if held.avro in ("float", "double"):
-        # In polars NaN is greater than every number.
-        return expr.abs() >= float(np.finfo(np.float32 if held.avro == "float" else np.float64).max)
-    if held.avro in ("int", "long"):
-        most = 2 ** (31 if held.avro == "int" else 63) - 1
-        return ~(expr.to_physical() if held.logical else expr).is_between(-most, most - 1)
-    return None
+    if held.avro not in _EXTREMES:
+        return None
+    # In polars NaN is greater than every number.
+    return ~(expr.to_physical() if held.logical else expr).is_between(*_EXTREMES[held.avro], closed="none")
 
 
 def _anywhere(
     expr: pl.Expr, held: Type, test: Callable[[pl.Expr, Type], pl.Expr | None], inside: bool = False
 ) -> pl.Expr | None:
-    """Whether `test` is true of a value or of anything in it. Outside lists, a record's fields have own rules."""
+    """Whether `test` is true of a value or anything in it. Outside lists, records are not entered."""
     found = [test(expr, held)]
     if held.items is not None:
         item = pl.element().struct.field("value") if held.avro == "map" else pl.element()

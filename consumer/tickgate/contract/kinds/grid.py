@@ -4,6 +4,7 @@ import operator
 from decimal import Decimal
 from functools import reduce
 
+import numpy as np
 import polars as pl
 from pydantic import StrictFloat, StrictInt
 
@@ -56,6 +57,18 @@ class Grid(RowRule):
             ", not a multiple of ",
             show(by.expr, by.dtype),
         )
+        self._field = settings.grid if scope.columns.get(settings.grid) == pl.Float64 else None
+        self._step: float | str | None = float(step.literal) if isinstance(step.literal, Decimal) else None
+        if scope.columns.get(str(settings.step)) == pl.Float64:
+            self._step = settings.step
+
+    def cannot_break(self, view: pl.DataFrame) -> bool:
+        if self._field is None or self._step is None:
+            return False
+        step = view.get_column(self._step).to_numpy() if isinstance(self._step, str) else self._step
+        with np.errstate(all="ignore"):
+            steps = np.abs(view.get_column(self._field).to_numpy() / step)
+            return bool(np.all((np.abs(steps - np.rint(steps)) <= steps * ROUNDING) & (step > 0)))
 
 
 def _on_grid(value: Value, step: Value, slack: float) -> pl.Expr:

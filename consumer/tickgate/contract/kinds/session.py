@@ -31,3 +31,7 @@ class Session(RowRule):
         self.reason = sentence(
             f"{scope.time} is ", show_time(time), f", outside the hours of {hours.name}", unknown
         )
+
+    def cannot_break(self, view: pl.DataFrame) -> bool:
+        time = view.get_column(TIME)
+        return not time.has_nulls() and bool(self.hours.contains(time.to_numpy()).all())

@@ -198,11 +198,11 @@ def negate(value: Value) -> Value:
     need(value, "number", "interval")
     if isinstance(value.literal, Decimal):
         return number(value.literal.copy_negate(), value.kind)
-    return like(value, _roomy(value) * -1)
+    return _signed(value, lambda expr: expr * -1)
 
 
 def absolute(value: Value) -> Value:
-    return like(value, _roomy(need(value, "number", "interval")).abs())
+    return _signed(need(value, "number", "interval"), pl.Expr.abs)
 
 
 def rounded(value: Value, mode: Literal["floor", "ceil", "round"], digits: int = 0) -> Value:
@@ -243,13 +243,20 @@ def _integer(bits: int) -> pl.DataType:
 
 
 def _exactly(op: Binary, left: Value, right: Value, kind: Kind, scale: int | None, bits: int) -> Value:
-    dtype = _integer(bits + 1)
+    dtype = _integer(bits := _roomy(bits))
     return Value(op(left.expr.cast(dtype), right.expr.cast(dtype)), kind, scale, bits)
 
 
-def _roomy(value: Value) -> pl.Expr:
-    """In a type that also holds the opposite of the least value."""
-    return value.expr if value.scale is None else value.expr.cast(_integer(value.bits + 1))
+def _signed(value: Value, change: Callable[[pl.Expr], pl.Expr]) -> Value:
+    if value.scale is None:
+        return Value(change(value.expr), value.kind)
+    bits = _roomy(value.bits)
+    return Value(change(value.expr.cast(_integer(bits))), value.kind, value.scale, bits)
+
+
+def _roomy(bits: int) -> int:
+    """A result may be two to the 63rd, which a long holds only as a negative."""
+    return 64 if bits == 63 else bits
 
 
 def _within(value: Value, bits: int) -> Value:
