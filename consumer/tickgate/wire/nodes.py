@@ -3,7 +3,7 @@
 A contract's `Schema` holds only what a frame can. A writer may use all of Avro in the fields that it adds.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,6 +45,11 @@ class Node:
     """Set, with the kind `recursion`, where a record occurs inside itself."""
     cut: bool = False
     """Whether this value's bytes are checked and then left out of what goes to the frame."""
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
 
     @property
     def width(self) -> int | None:

@@ -1,0 +1,134 @@
+"""Finds the writer that a message names: among the schemas given, or in the registry."""
+
+import json
+import time
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from tickgate.columns import INCOMPATIBLE, UNDECODABLE
+from tickgate.contract.contract import Contract
+from tickgate.errors import Unreachable
+from tickgate.wire.framing import CONFLUENT_ID, SINGLE_OBJECT, describe, registry_key, single_object_prefix
+from tickgate.wire.registry import SchemaRegistry
+from tickgate.wire.resolve import Incompatible
+from tickgate.wire.strict import Damage
+from tickgate.wire.writer import Writer
+
+MAX_WRITERS = 1000
+MAX_LOOKUPS = 50
+LOOKUP_SECONDS = 1.0
+"""One call stops asking the registry at whichever of the two comes first."""
+PLAUSIBLE_IDS = range(1, 10_000_000)
+
+_MAX_PENDING = 250_000
+_PENDING_SECONDS = 60.0
+
+
+class MoreToLookUp(Unreachable):
+    """The batch names more schemas than one call looks up. Call again at once: no answer is lost."""
+
+
+class Refusal(NamedTuple):
+    fault: str
+    why: str
+    denied: bool = False
+
+
+class Writers:
+    def __init__(
+        self, contract: Contract, registry: SchemaRegistry | None, known: Iterable[Mapping[str, Any]]
+    ) -> None:
+        self._contract, self._registry = contract, registry
+        self._given: dict[bytes, Writer | Refusal] = {}
+        # The contract's own comes last, since a fingerprint does not tell logical types apart.
+        for avro in (*known, contract.schema.avro):
+            prefix = single_object_prefix(avro)
+            self._given[prefix] = self._given[b""] = self._compile(prefix, avro)
+        self._cached: dict[bytes, Writer | Refusal] = {}
+        self._pending: dict[bytes, Writer | Refusal] = {}
+        """Answers for batches that must come again. Unlike a cache it loses none, so each batch gets done."""
+        self._pending_until = 0.0
+
+    def find(self, prefixes: Collection[bytes]) -> dict[bytes, Writer | Refusal]:
+        """The empty prefix stands for the contract's own schema."""
+        found = {prefix: self._at_hand(prefix) for prefix in prefixes}
+        if self._registry and (wanted := [prefix for prefix in found if found[prefix] is None]):
+            self._look_up(self._registry, wanted)
+        for prefix in found:
+            found[prefix] = self._pending.pop(prefix, None) if found[prefix] is None else found[prefix]
+        return {prefix: answer or _no_registry(prefix) for prefix, answer in found.items()}
+
+    def needs_registry(self, prefix: bytes, value: bytes) -> bool:
+        """Whether a message that starts with this Confluent prefix is framed so, and is not just damaged."""
+        if SINGLE_OBJECT + value[2:10] in self._given:
+            return False
+        if prefix.startswith(CONFLUENT_ID) and int.from_bytes(prefix) in PLAUSIBLE_IDS:
+            return True
+        for writer in self._given.values():
+            try:
+                if isinstance(writer, Writer) and any(prefix):
+                    writer.strict.message(value, len(prefix))
+                    return True
+            except Damage:
+                continue
+        return False
+
+    def _at_hand(self, prefix: bytes) -> Writer | Refusal | None:
+        if answer := self._given.get(prefix) or self._cached.get(prefix):
+            return answer
+        if prefix.startswith(SINGLE_OBJECT):
+            why = "the message is damaged, or the producer has changed its schema"
+            return Refusal(UNDECODABLE, f"no known schema has the {describe(prefix)}: {why}")
+        # A registry answers such an id with a bare 404, which would pass for an outage without end.
+        if self._registry and prefix.startswith(CONFLUENT_ID) and prefix[1] > 0x7F:
+            return Refusal(UNDECODABLE, f"the schema {describe(prefix)} is too large to be one")
+        return None
+
+    def _look_up(self, registry: SchemaRegistry, prefixes: list[bytes]) -> None:
+        began = time.monotonic()
+        if began > self._pending_until or len(self._pending) > _MAX_PENDING + len(prefixes):
+            self._pending.clear()
+        wanted = [prefix for prefix in prefixes if prefix not in self._pending]
+        for done, prefix in enumerate(wanted):
+            if done == MAX_LOOKUPS or (done and time.monotonic() - began > LOOKUP_SECONDS):
+                raise MoreToLookUp(f"{len(wanted) - done:,} schemas of this batch are still to be looked up")
+            self._pending[prefix] = self._fetch(registry, prefix)
+            self._pending_until = time.monotonic() + _PENDING_SECONDS
+
+    def _fetch(self, registry: SchemaRegistry, prefix: bytes) -> Writer | Refusal:
+        registered = registry.find(registry_key(prefix))
+        if registered is None:
+            return Refusal(
+                UNDECODABLE, f"the registry has no schema with the {describe(prefix)}", denied=True
+            )
+        answer: Writer | Refusal
+        if registered.kind != "AVRO":
+            answer = self._misfit(prefix, f"it is {registered.kind}, not Avro")
+        else:
+            try:
+                avro, *references = map(json.loads, (registered.text, *registered.references))
+            except (ValueError, RecursionError):
+                answer = self._misfit(prefix, "it is not JSON")
+            else:
+                answer = self._compile(prefix, avro, *references)
+        if len(self._cached) >= MAX_WRITERS:
+            del self._cached[next(iter(self._cached))]
+        self._cached[prefix] = answer
+        return answer
+
+    def _compile(self, prefix: bytes, avro: Any, *references: Any) -> Writer | Refusal:
+        try:
+            return Writer(avro, self._contract, references)
+        except Incompatible as error:
+            return self._misfit(prefix, str(error))
+
+    def _misfit(self, prefix: bytes, why: str) -> Refusal:
+        return Refusal(
+            INCOMPATIBLE, f"the schema with {describe(prefix)} does not fit {self._contract.name}: {why}"
+        )
+
+
+def _no_registry(prefix: bytes) -> Refusal:
+    return Refusal(
+        INCOMPATIBLE, f"the message names the schema {describe(prefix)} of a registry: pass its URL with -r"
+    )
