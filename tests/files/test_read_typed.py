@@ -174,3 +174,20 @@ def test_an_avro_file_with_another_unit_halts(tmp_path):
     path = write_avro(tmp_path / "ticks.avro", record(ts=micros), [{"ts": NOON}] * 3)
     report = check([path], make_contract(tmp_path, "", record(ts=MILLIS)))
     assert (report.unread, report.events[0]["rule"]) == (3, "schema.incompatible")
+
+
+def test_an_avro_column_that_no_frame_can_hold_is_judged_but_not_written(tmp_path):
+    path = write_avro(tmp_path / "ticks.avro", record(x="long", any=["int", "string"]), [{"x": 1, "any": 1}])
+    contract = make_contract(tmp_path, "", record(x="long"))
+    assert check([path], contract).clean == 1
+    with pytest.raises(InputError, match="a union of several types"):
+        check([path], contract, clean=tmp_path / "clean.csv")
+
+
+def test_a_default_stands_in_for_a_column_only_if_no_rule_reads_it_and_none_may_be_it(tmp_path):
+    schema = record(x="long")
+    schema["fields"].append({"name": "venue", "type": "string", "default": "XNYS"})
+    plain, renamed = pl.DataFrame({"x": [1]}), pl.DataFrame({"x": [1], "mic": ["XNAS"]})
+    assert read(tmp_path, plain, schema).select("venue", FAULT).row(0) == ("XNYS", None)
+    assert read(tmp_path, plain, schema, "symbol: venue")[FAULT][0] == "schema.incompatible"
+    assert read(tmp_path, renamed, schema)[FAULT][0] == "schema.incompatible"

@@ -26,12 +26,12 @@ class AvroTable(Table):
     @cached_property
     def schema(self) -> pl.Schema:  # type: ignore[override]
         with self._reading():
-            return polars_avro.scan_avro(self.path.resolve(), glob=False).collect_schema()
+            return self._scan(CHUNK_ROWS).collect_schema()
 
     def chunks(self, rows: int = CHUNK_ROWS) -> Iterator[Chunk]:
         with self._reading():
-            scan, read = polars_avro.scan_avro(self.path.resolve(), batch_size=rows, glob=False), 0
-            for frame in scan.collect_batches(chunk_size=rows):
+            read = 0
+            for frame in self._scan(rows).collect_batches(chunk_size=rows):
                 read += len(frame)
                 if len(frame):
                     yield Chunk(frame, read / self._count)
@@ -55,6 +55,14 @@ class AvroTable(Table):
                 read += len(ticks)
                 yield Chunk(own, read / self._count), ticks
 
+    def _scan(self, rows: int) -> pl.LazyFrame:
+        if _mixes_types(self.avro):  # polars would panic
+            raise InputError(
+                f"{self.name}: has a union of several types, which no column can hold; "
+                "such a file can be judged and fed, but its rows cannot be written to another file"
+            )
+        return polars_avro.scan_avro(self.path.resolve(), batch_size=rows, glob=False)
+
     @cached_property
     def _count(self) -> int:
         """For the progress bar only: damage is for the reader to report, at its place."""
@@ -71,3 +79,12 @@ class AvroTable(Table):
                 yield
         except (polars_avro.AvroError, polars_avro.AvroSpecError) as error:
             raise InputError(f"{self.name}: cannot be read: {error}") from error
+
+
+def _mixes_types(type: object) -> bool:
+    if isinstance(type, list):
+        return sum(branch != "null" for branch in type) > 1 or any(map(_mixes_types, type))
+    if not isinstance(type, dict):
+        return False
+    inner = [type.get("type"), type.get("items"), type.get("values"), *(type.get("fields") or [])]
+    return any(map(_mixes_types, inner))

@@ -52,8 +52,8 @@ def check(
     with ExitStack() as stack:
         outputs = Outputs(
             files,
-            clean and Sink(clean, stack.enter_context(atomic_write(clean))),
-            quarantine and Sink(quarantine, stack.enter_context(atomic_write(quarantine)), for_people=True),
+            _sink(stack, clean, for_people=False),
+            _sink(stack, quarantine, for_people=True),
         )
         run = _Run(Engine(contract, recorded=True), report, outputs)
         for batch in read_batches(files, chunk_rows):
@@ -64,6 +64,10 @@ def check(
         outputs.finish()
     report.notes = [note for file in files for note in file.notes()]
     return report
+
+
+def _sink(stack: ExitStack, path: Path | None, for_people: bool) -> Sink | None:
+    return Sink(path, stack.enter_context(atomic_write(path)), for_people) if path else None
 
 
 class _Run:

@@ -12,7 +12,7 @@ from tickgate.wire.encode import Encoder
 def require_encodable(batch: Batch, schema: Schema) -> None:
     """Raises for the first such row. A value that merely breaks a rule is the gate's to judge."""
     ticks = batch.ticks
-    causes = [pl.when(pl.col(FAULT).is_in([UNDECODABLE, INCOMPATIBLE])).then(WHY)]
+    causes: list[pl.Expr] = [pl.when(pl.col(FAULT).is_in([UNDECODABLE, INCOMPATIBLE])).then(WHY)]
     for path, field in schema.paths.items():
         if MISSING + path in ticks.columns:
             causes.append(pl.when(MISSING + path).then(pl.lit(f"there is no {path}")))

@@ -90,7 +90,7 @@ class Outputs:
             return own
         names = {field: self._first.columns.get(field, column) for field, column in file.columns.items()}
         if sink.format == "jsonl":
-            # A JSON key must be the field's exact name.
+            # A JSON key must be there, and be the field's exact name.
             own = own.rename(
                 {
                     name: field
@@ -98,7 +98,7 @@ class Outputs:
                     if name in own.columns and field not in own.columns
                 }
             )
-            names = {field: field for field in names}
+            names = {field: field for field in file.contract.schema.dtypes}
         typed = {name: ticks[field] for field, name in names.items()}
         return pl.DataFrame(own.to_dict() | typed)
 

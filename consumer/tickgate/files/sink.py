@@ -2,6 +2,7 @@
 
 import gzip
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -9,6 +10,7 @@ import polars as pl
 
 from tickgate.errors import InputError
 from tickgate.files.formats import EXTENSIONS
+from tickgate.files.output import writing
 from tickgate.files.render import as_text, defused, json_lines, text_frame
 from tickgate.files.table import Format
 
@@ -25,7 +27,7 @@ class Sink:
     """Collects rows beside `draft`, and writes it on `finish`: only then are all its columns known."""
 
     def __init__(self, path: Path, draft: Path, for_people: bool = False) -> None:
-        self.format = output_format(path)
+        self.format, self._path = output_format(path), path
         self._name, self._draft, self._for_people = path.name.lower(), draft, for_people
         self._parts: list[Path] = []
         self._schema: dict[str, pl.DataType] = {}
@@ -33,6 +35,10 @@ class Sink:
 
     def add(self, rows: pl.DataFrame) -> None:
         """A frame without rows still adds its columns."""
+        with self._writing():
+            self._add(rows)
+
+    def _add(self, rows: pl.DataFrame) -> None:
         if not len(rows):
             self._empty = dict(rows.schema) | self._empty
         elif self.format == "jsonl":
@@ -40,20 +46,31 @@ class Sink:
         else:
             for name, dtype in rows.schema.items():
                 known = self._schema.get(name, pl.Null())
-                if dtype != known and (dtype != pl.Null or name not in self._schema):
+                if name not in self._schema or dtype not in (known, pl.Null):
                     # Text holds the values of two types exactly; a common number type may not.
                     self._schema[name] = dtype if known == pl.Null else pl.String()
-                self._schema.setdefault(name, dtype)
             self._parts.append(self._draft.with_name(f"{len(self._parts)}.part"))
             rows.write_ipc(self._parts[-1], compression="lz4")
 
     def add_lines(self, lines: pl.Series) -> None:
         """Rows that are JSON already."""
         if len(lines):
-            with self._open() as file:
+            with self._writing(), self._open() as file:
                 file.write(f"{lines.str.join(chr(10)).item()}\n".encode())
 
     def finish(self, separator: str = ",") -> None:
+        with self._writing():
+            self._finish(separator)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with writing(self._path):
+                yield
+        except pl.exceptions.PolarsError as error:
+            raise InputError(f"{self._path}: cannot be written: {str(error).splitlines()[0]}") from error
+
+    def _finish(self, separator: str) -> None:
         for name, dtype in self._empty.items():
             self._schema.setdefault(name, dtype)
         if self.format == "parquet":

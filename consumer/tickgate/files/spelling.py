@@ -112,6 +112,7 @@ def times(text: pl.Series, unit: str, local: bool, spelling: Spelling) -> tuple[
     minutes = pl.col("hours").cast(pl.Int64, strict=False) * 60
     minutes = (minutes + pl.col("minutes").cast(pl.Int64, strict=False).fill_null(0)).fill_null(0)
     offset = pl.when(pl.col("sign") == "-").then(-minutes).otherwise(minutes) * 60_000
+    millis: pl.Expr
     if local:
         millis = pl.when(~zoned).then(wall.to_physical())
     else:

@@ -70,7 +70,7 @@ class Pace:
         self._latest = 0
 
     def due(self, ticks: pl.DataFrame) -> NDArray[np.float64]:
-        times = ticks.select(_at(self._clock.path)).select(self._clock.nanoseconds()).to_series()
+        times = self._clock.nanoseconds(ticks.select(_at(self._clock.path)).to_series())
         stamps = times.fill_null(0).to_numpy()
         # A time in the wrong unit is sent along with its neighbours, not waited for.
         real = (stamps >= _YEAR_1971) & (stamps <= time.time_ns() + 86_400 * _SECOND)
