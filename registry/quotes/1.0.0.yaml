@@ -25,5 +25,5 @@ rules:
   not_crossed: {check: bid <= ask}
   in_order:    {ordered: update_id}
   spike:       {jump: (bid + ask) / 2, max: 5%}
-  alive:       {silence: 30s}
-  volume:      {rows: {min: 1, max: 5000000}, over: 5m}
+  alive:       {silence: 30s, per: partition}
+  volume:      {rows: {max: 1000000}, over: 1m}

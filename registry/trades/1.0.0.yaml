@@ -23,5 +23,5 @@ rules:
   fresh:   {freshness: 5s}
   spike:   {jump: price, max: 5%}    # from the median of the last 11; a lasting move of over 40% holds
   no_gaps: {sequence: trade_id}      # alerts, and rejects nothing
-  alive:   {silence: 60s}
-  volume:  {rows: {min: 1, max: 1000000}, over: 5m}
+  alive:   {silence: 60s, per: partition}   # alerts when the whole feed has stopped
+  volume:  {rows: {max: 200000}, over: 1m}  # holds a symbol that floods

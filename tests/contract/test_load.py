@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.contracts import TRADE, make_contract, record
 from tickgate.contract.contract import Budget
+from tickgate.contract.fingerprint import rule_basis
 from tickgate.contract.load import build, load, with_backfill
 from tickgate.contract.registry import datasets, find, resolve, versions
 from tickgate.errors import ContractError, InputError
@@ -162,6 +163,13 @@ def test_the_fingerprint_covers_what_decides_a_verdict(tmp_path):
     contracts = [make_contract(tmp_path, text) for text in texts]
     contracts += [make_contract(tmp_path, "", stamp(unit)) for unit in ("millis", "micros")]
     assert len({contract.fingerprint for contract in contracts}) == len(contracts)
+
+
+def test_a_baseline_counts_in_the_fingerprint_by_its_content_alone(tmp_path):
+    rule = make_contract(tmp_path, "rules: {a: {check: size > 0}}").rules[-1]
+    contents = [b'{"a": 1,\n"b": 2}', b'{"b": 2,\r\n"a": 1}', b'{"a": 1, "b": 3}']
+    first, same, other = (rule_basis(rule, {"baseline": content}) for content in contents)
+    assert first == same != other
 
 
 def test_a_new_reference_table_changes_its_digest_but_not_the_fingerprint(tmp_path):

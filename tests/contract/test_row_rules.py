@@ -107,7 +107,7 @@ def test_a_missing_or_mistyped_value_breaks_only_that_rule(tmp_path):
 
 def test_decimal_strings_are_read_exactly_or_not_at_all(tmp_path):
     good = ["0.3", "3e-1", "+.30", "0.3" + "0" * 30]
-    bad = ["", "NaN", "0,3", " 0.3", "0.3" + "0" * 20 + "1", "1e-19", "1e30"]
+    bad = ["", "NaN", "0,3", " 0.3", "0.3" + "0" * 20 + "1", "1e-19", "1e-9999999", "1e30"]
     found = one_field(
         tmp_path, "string", {"as": "decimal", "max": 0.3}, *good, *bad, "0.300000000000000001", None
     )

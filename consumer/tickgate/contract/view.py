@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Context
+from decimal import MIN_EMIN, Context
 from typing import Any
 
 import polars as pl
@@ -83,7 +83,7 @@ class View:
         ingest = self.ingest or _KAFKA
         columns[INGEST] = ingest.nanoseconds(columns[ingest.path])
         time = self.time
-        columns[TIME] = time.nanoseconds(columns[time.path]) if time else columns[INGEST].clear(len(frame))
+        columns[TIME] = time.nanoseconds(columns[time.path]) if time else _nulls(pl.Int64(), len(frame))
         view = pl.DataFrame(
             [column.alias(name) if column.name != name else column for name, column in columns.items()]
         )
@@ -102,7 +102,7 @@ def _note_given(columns: dict[str, pl.Series], mark: str, name: str) -> None:
 def _read_decimal(columns: dict[str, pl.Series], path: str) -> None:
     text = columns[path]
     value = columns[path] = _exactly(text)
-    seen = columns[MISTYPED + path] if MISTYPED + path in columns else text.clear(len(text))
+    seen = columns[MISTYPED + path] if MISTYPED + path in columns else _nulls(pl.String(), len(text))
     if value.null_count() > text.null_count():
         seen = text.zip_with(value.is_null() & text.is_not_null(), seen)
     columns[MISTYPED + path] = seen
@@ -111,15 +111,16 @@ def _read_decimal(columns: dict[str, pl.Series], path: str) -> None:
 def _exactly(text: pl.Series) -> pl.Series:
     """polars rounds away what does not fit, so the rare text that may be too fine is looked at again."""
     value = text.cast(DECIMAL, strict=False)
-    doubtful = text.str.contains(rf"[eE]|\.[0-9]{{{DECIMAL_PLACES + 1}}}")
-    if not doubtful.any():
+    joined = text.str.join().item()
+    longest: Any = text.str.len_bytes().max() or 0
+    if longest <= DECIMAL_PLACES + 1 and "e" not in joined and "E" not in joined:
         return value
+    doubtful = text.str.contains(rf"[eE]|\.[0-9]{{{DECIMAL_PLACES + 1}}}")
     pairs = pl.DataFrame({"text": text, "value": value}).filter(doubtful).drop_nulls().unique()
-    rounded = [
-        written
-        for written, read in pairs.iter_rows()
-        if Context(prec=len(written), traps=[]).create_decimal(written) != read
-    ]
-    return (
-        value.zip_with(~text.is_in(rounded).fill_null(False), value.clear(len(value))) if rounded else value
-    )
+    exact = Context(prec=longest, Emin=MIN_EMIN, traps=[])
+    rounded = [written for written, read in pairs.iter_rows() if exact.create_decimal(written) != read]
+    return value.zip_with(~text.is_in(rounded).fill_null(False), _nulls(DECIMAL, len(text)))
+
+
+def _nulls(dtype: pl.DataType, length: int) -> pl.Series:
+    return pl.Series([None], dtype=dtype).new_from_index(0, length)

@@ -112,13 +112,13 @@ class StreamRule(Rule, ABC):
     """Int64 or Float64. The rule does not see ticks for which it is null."""
     cells: Mapping[str, Cell]
     basis: Any
-    """JSON that changes when what the cells hold no longer means the same, `when`, `per` and `during` apart."""
+    """JSON that changes when the cells no longer mean the same, `when`, `per` and `during` apart."""
 
     needs_its_place: bool = False
     """A tick can be judged only next to the one before it, and so not again from quarantine."""
 
     def return_to(self, level: float, at_once: bool) -> Mapping[str, float]:
-        """Cells that put a group back at a `Reading.level`. With `at_once`, the next tick is compared with it."""
+        """Cells that put a group back at a `Reading.level`. With `at_once`, it judges the next tick."""
         return {}
 
     @abstractmethod

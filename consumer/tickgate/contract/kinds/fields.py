@@ -124,6 +124,8 @@ class FieldRules:
         if key in _BOUNDS and self._dtype in (pl.Int32, pl.Int64, pl.Float64):
             edge = float(limit) if self._dtype == pl.Float64 else Decimal(str(limit))
             proof = between(self._path, *((edge, math.inf) if key in ("min", "above") else (-math.inf, edge)))
+        if key == "one_of" and self._dtype == pl.String:
+            proof = _all_among(self._path, frozenset([*limit, None]))
         start = f"{self._path} {'holds' if self._listed else 'is'} "
         reason = sentence(start, show(seen, self._item_dtype), f", {fault}")
         return self._rule(key, broken.fill_null(False), reason, proof)
@@ -183,6 +185,10 @@ class FieldRules:
                 and (a > b or (a == b and (low, high) != ("min", "max")))
             ):
                 raise Refused(high, f"no value can keep both {low} and {high}")
+
+
+def _all_among(name: str, allowed: frozenset[str | None]) -> Proof:
+    return lambda view: allowed.issuperset(view.get_column(name).unique().to_list())
 
 
 def _not_finite(expr: pl.Expr, held: Type) -> pl.Expr | None:
