@@ -21,3 +21,7 @@ class Unreachable(TickgateError):
     """A broker, registry or pager could not be reached, or would not let us in."""
 
     exit_code = 3
+
+
+class Denied(Unreachable):
+    """Kafka withholds a right, so waiting will not help."""

@@ -11,8 +11,10 @@ from tickgate.errors import TickgateError
 
 # Each module adds its commands in `register(app)`; help lists them in this order.
 _MODULES: list[str] = [
+    "run",
     "check",
     "feed",
+    "contract",
 ]
 
 

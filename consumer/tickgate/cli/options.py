@@ -8,7 +8,8 @@ from typer import Argument, Option
 _KAFKA = "Connection"
 
 ContractName = Annotated[
-    str, Argument(metavar="CONTRACT", help="A contract file, or a dataset or dataset@version in the registry.")
+    str,
+    Argument(metavar="CONTRACT", help="A contract file, or a dataset or dataset@version in the registry."),
 ]
 Registry = Annotated[
     Path, Option("--registry", envvar="TICKGATE_REGISTRY", metavar="DIR", help="The folder of contracts.")
@@ -67,7 +68,13 @@ Properties = Annotated[
 ]
 PropertiesFile = Annotated[
     Path | None,
-    Option("-F", envvar="TICKGATE_CONFIG", metavar="FILE", help="A file of such properties.", rich_help_panel=_KAFKA),
+    Option(
+        "-F",
+        envvar="TICKGATE_CONFIG",
+        metavar="FILE",
+        help="A file of such properties.",
+        rich_help_panel=_KAFKA,
+    ),
 ]
 
 DEFAULT_REGISTRY = Path("registry")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from functools import reduce
 
 import numpy as np
@@ -20,8 +21,8 @@ PRODUCER = {
     # Without it a message that fails is skipped, and those behind it land as if nothing had happened.
     "enable.gapless.guarantee": True,
     "partitioner": "murmur2_random",
-    "message.timeout.ms": 30_000,
 }
+PATIENCE = {"message.timeout.ms": 30_000}
 
 _SECOND = 10**9
 _YEAR_1971 = 365 * 86_400 * _SECOND
@@ -36,7 +37,8 @@ def prefix_for(contract: Contract, connection: Connection) -> bytes:
     registry = connection.schema_registry()
     if registry is None:
         return single_object_prefix(contract.schema.avro)
-    return confluent_prefix(registry.register(f"{contract.topics.raw}-value", contract.schema.avro))
+    with closing(registry):
+        return confluent_prefix(registry.register(f"{contract.topics.raw}-value", contract.schema.avro))
 
 
 def keys(contract: Contract, ticks: pl.DataFrame) -> list[bytes]:
@@ -97,7 +99,7 @@ class Feed:
     @classmethod
     def open(cls, connection: Connection, contract: Contract, pace: Pace | None = None) -> "Feed":
         prefix = prefix_for(contract, connection)
-        return cls(connection.producer(**PRODUCER), contract, prefix, pace)
+        return cls(connection.producer(PATIENCE, **PRODUCER), contract, prefix, pace)
 
     def publish(self, frames: Iterable[pl.DataFrame]) -> int:
         """Sends them all, and returns how many were delivered."""
@@ -173,5 +175,5 @@ class Feed:
         rest = f"; {unsure:,} more were sent but not confirmed" if unsure else ""
         raise kind(
             f"publishing to {self._contract.topics.raw} failed: {error.str() if error else 'no answer'}. "
-            f"{self.delivered:,} ticks were delivered{rest}"
+            f"Ticks delivered: {self.delivered:,}{rest}"
         )

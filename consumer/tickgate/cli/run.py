@@ -1,0 +1,104 @@
+"""`tickgate run`."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from tickgate.cli import options
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(run)
+
+
+def run(
+    contracts: Annotated[
+        list[str], Argument(metavar="CONTRACT...", help="Contract files, or datasets in the registry.")
+    ],
+    until_caught_up: Annotated[bool, Option("-e", "--exit", help="Exit once caught up or halted.")] = False,
+    shadow: Annotated[
+        bool, Option("--shadow", help="Write no topic; report what would be rejected, held and paged.")
+    ] = False,
+    start: Annotated[
+        str,
+        Option(
+            "--from",
+            envvar="TICKGATE_FROM",
+            help="Where a first run starts: earliest, latest, a time, or 2h.",
+        ),
+    ] = "earliest",
+    listen: Annotated[
+        str | None,
+        Option(
+            envvar="TICKGATE_LISTEN",
+            metavar="HOST:PORT",
+            help="Where to serve metrics, health and the status page, or 'off'. Default: 127.0.0.1:9464.",
+        ),
+    ] = None,
+    batch_size: Annotated[
+        int, Option(min=1, max=500_000, help="The most messages in a transaction.")
+    ] = 20_000,
+    linger: Annotated[str, Option(help="How long a batch waits to fill.")] = "20ms",
+    backfill: options.Backfill = None,
+    registry: options.Registry = options.DEFAULT_REGISTRY,
+    brokers: options.Brokers = None,
+    group: options.Group = None,
+    schema_registry: options.SchemaRegistry = None,
+    properties: options.Properties = None,
+    properties_file: options.PropertiesFile = None,
+    as_json: options.Json = False,
+) -> None:
+    """Run the gate between a raw topic and its readers."""
+    from collections import Counter
+    from dataclasses import astuple, replace
+    from functools import partial
+
+    from tickgate.cli.loading import contract_for, duration, moment, other_schemas
+    from tickgate.cli.run_report import report, show
+    from tickgate.errors import InputError
+    from tickgate.observe.log import configure
+    from tickgate.stream.account import Account
+    from tickgate.stream.connection import Connection
+    from tickgate.stream.fleet import run_all
+    from tickgate.stream.gate import Gate
+    from tickgate.stream.reload import Reloader
+    from tickgate.stream.shadow import Shadow
+    from tickgate.stream.site import Options
+
+    configure()
+    loaders = [partial(contract_for, name, registry, backfill) for name in contracts]
+    loaded = [load() for load in loaders]
+    uses = Counter(topic for contract in loaded for topic in astuple(contract.topics)[1:])
+    if shared := [topic for topic, count in uses.items() if count > 1]:
+        raise InputError(f"two of these contracts would write {shared[0]}")
+    wait = duration(linger, "--linger") / 1e9
+    if wait > 1:
+        raise InputError("--linger: at most 1s")
+    settings = Options(
+        group=group,
+        start="earliest"
+        if start == "earliest"
+        else "latest"
+        if start == "latest"
+        else moment(start, "--from") // 10**6,
+        until_caught_up=until_caught_up,
+        backfill=bool(backfill),
+        batch_size=batch_size,
+        linger=wait,
+    )
+    accounts = [Account() for _ in loaded]
+    gates = [
+        (Shadow if shadow else Gate)(
+            contract,
+            Connection.of(brokers, properties, properties_file, schema_registry),
+            replace(settings, known_schemas=other_schemas(contract)),
+            [account],
+        )
+        for contract, account in zip(loaded, accounts, strict=True)
+    ]
+    run_all([(gate, Reloader(gate.site.contract, load)) for gate, load in zip(gates, loaders, strict=True)])
+    reports = [report(gate, account) for gate, account in zip(gates, accounts, strict=True)]
+    show(reports, as_json)
+    if until_caught_up and any(each["halts"] for each in reports):
+        raise typer.Exit(1)

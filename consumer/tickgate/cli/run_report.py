@@ -1,0 +1,60 @@
+"""What `run` prints when it ends."""
+
+import json
+from typing import Any
+
+from tickgate.cli.text import count, plain
+from tickgate.gate.breaker import State
+from tickgate.stream.account import Account
+from tickgate.stream.gate import Gate
+from tickgate.stream.shadow import Shadow
+
+
+def report(gate: Gate | Shadow, account: Account) -> dict[str, Any]:
+    engines = [part.engine for part in gate.last_partitions]
+    not_run = [engine.not_run() for engine in engines if engine.mind.store.groups(engine.contract.symbol)]
+    return {
+        "contract": gate.site.contract.name,
+        "shadow": isinstance(gate, Shadow),
+        **{fate: account.ticks[fate] for fate in ("clean", "quarantined", "held", "released")},
+        "violations": dict(account.violations.most_common()),
+        "events": [
+            {"event": event, "rule": rule, "owner": owner, "count": times}
+            for (event, rule, owner), times in account.events.items()
+        ],
+        "holds": sum(engine.breakers.count(State.HELD) for engine in engines),
+        "halts": [
+            {
+                "partition": engine.partition,
+                **{name: halt[name] for name in ("id", "rule", "offset", "reason")},
+            }
+            for engine in engines
+            if (halt := engine.halt)
+        ],
+        "not_run": {rule: why for each in not_run for rule, why in each.items()},
+    }
+
+
+def show(reports: list[dict[str, Any]], as_json: bool) -> None:
+    for each in reports:
+        print(json.dumps(each) if as_json else "\n".join(map(plain, _lines(each))))
+
+
+def _lines(each: dict[str, Any]) -> list[str]:
+    fates = ["clean", "quarantined", "held", *["released"] * bool(each["released"])]
+    head = f"{each['contract']}{' in shadow, with nothing written' * each['shadow']}"
+    lines = [f"{head}: {', '.join(f'{each[fate]:,} {fate}' for fate in fates)}"]
+    lines += [f"  {times:>11,}  {rule}" for rule, times in each["violations"].items()]
+    for event in each["events"]:
+        if event["event"] != "deprecated" and event["rule"] != "dedup.duplicate":
+            pages = "would page" if each["shadow"] else "pages"
+            times = "" if event["event"] == "rejecting" else f" ({count(event['count'], 'time')})"
+            lines.append(f"  {event['event']} by {event['rule']}{times}: {pages} {event['owner']}")
+    lines += [
+        f"  partition {h['partition']} is halted at offset {h['offset']}: {h['reason']}"
+        for h in each["halts"]
+    ]
+    lines += [f"  not run: {rule}, since {why}" for rule, why in each["not_run"].items()]
+    if (each["holds"] or each["halts"]) and not each["shadow"]:
+        lines.append("  `tickgate status` lists what is open.")
+    return lines

@@ -1,0 +1,37 @@
+"""What an operator can tell the gate. A command travels on the control topic, and its answer takes its place there."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+HoldVerb = Literal["accept", "replay", "discard", "reopen"]
+
+
+class Selection(BaseModel):
+    """Which rejects a `quarantine replay` takes. Times are event times in nanoseconds; `until` is excluded."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    rules: list[str] = []
+    symbols: list[str] = []
+    since: int | None = Field(default=None, ge=-(2**63), lt=2**63)
+    until: int | None = Field(default=None, ge=-(2**63), lt=2**63)
+
+
+class Command(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    event: Literal["command"] = "command"
+    id: str
+    command: HoldVerb | Literal["resume", "retry"]
+    """`retry` is `quarantine replay`."""
+    targets: list[str] = []
+    """Ids of holds, or of a halt: the operator answers only for what they have seen."""
+    by: str
+    why: str = Field(min_length=1, max_length=2000)
+    mute: int | None = Field(default=None, gt=0, le=366 * 86400 * 10**9)
+    """Nanoseconds."""
+    skip: bool = False
+    floor: int | None = Field(default=None, ge=-(2**63), lt=2**63)
+    """For `resume`: the greatest clock among all partitions, in case symbols have moved between them."""
+    selection: Selection = Selection()

@@ -1,0 +1,113 @@
+"""`jump`: a value is far from its recent median, or the whole level has moved."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import numpy as np
+import polars as pl
+from pydantic import Field
+
+from tickgate.contract.kinds.base import Cell, GroupedSettings, Reading, StreamRule
+from tickgate.contract.scope import Refused, Scope
+from tickgate.contract.units import Percent
+from tickgate.runs import Array, Bools, Floats, Ints, Runs
+
+_NEEDS = 3
+# In binary, 1.05 is a hair over 5% from 1.
+_SLACK = 1 + 1e-9
+
+
+class JumpSettings(GroupedSettings):
+    jump: str
+    max: Percent
+    at_least: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
+    over: Annotated[int, Field(ge=_NEEDS, le=201)] = 11
+    hold_over: Percent = 0.4
+
+
+class Jump(StreamRule):
+    key = "jump"
+    settings_type = JumpSettings
+    settings: JumpSettings
+
+    def __init__(self, rule_id: str, settings: JumpSettings, scope: Scope) -> None:
+        super().__init__(rule_id, settings, scope)
+        if settings.max <= 0:
+            raise Refused("max", "max must be above 0%")
+        self.value = scope.number(settings.jump, self.key).expr.cast(pl.Float64)
+        self.cells = {
+            "recent": Cell("<f8", np.nan, settings.over),
+            "level": Cell("<f8", np.nan),
+            "rejecting": Cell("|b1"),
+        }
+        self.basis = [settings.jump, settings.over]
+
+    def read(self, runs: Runs, values: Array, memory: Mapping[str, Array]) -> Reading:
+        over = self.settings.over
+        # Each run's remembered values, then its new ones: any tick's history is the stretch just before it.
+        places = np.arange(len(runs)) + over * (runs.run + 1)
+        heads = places[runs.first] - over
+        line = np.empty(len(runs) + over * len(heads))
+        line[places] = values
+        line[heads[:, None] + np.arange(over)] = memory["recent"]
+
+        # A median lies inside its run's range, so a run that barely moves needs none.
+        low, high = np.fmin.reduceat(line, heads), np.fmax.reduceat(line, heads)
+        nearest_zero = np.maximum(np.maximum(low, -high), 0)
+        wide = high - low > np.maximum(self.settings.max * nearest_zero, self.settings.at_least)
+        median = np.full(len(runs), np.nan)
+        broken = np.zeros(len(runs), np.bool_)
+        if wide.any():
+            doubtful = np.flatnonzero(wide[runs.run])
+            median[doubtful] = _medians(line, places[doubtful], over)
+            broken = self._far(values, median, self.settings.max)
+
+        recent = line[places[runs.last][:, None] + np.arange(1 - over, 1)]
+        if not broken.any() and not memory["rejecting"].any():
+            return Reading(broken, str, {"recent": recent, "level": values[runs.last]})
+
+        passed = runs.latest(~broken)
+        level = np.where(passed >= 0, values[passed], memory["level"][runs.run])
+        shifted = (
+            ~broken & runs.previous(broken, memory["rejecting"]) & self._far(values, level, self.settings.max)
+        )
+        return Reading(
+            broken,
+            lambda at: self._explain(values[at], median[at] if broken[at] else level[at], not broken[at]),
+            {
+                "recent": recent,
+                "level": np.where(broken, level, values)[runs.last],
+                "rejecting": broken[runs.last],
+            },
+            shifted,
+            shifted & self._far(values, level, self.settings.hold_over),
+            level,
+        )
+
+    def return_to(self, level: float, at_once: bool) -> Mapping[str, float]:
+        return {"recent": np.nan if at_once else level, "level": level, "rejecting": at_once}
+
+    def _far(self, values: Floats, base: Floats, share: float) -> Bools:
+        return np.abs(values - base) > np.maximum(share * np.abs(base), self.settings.at_least) * _SLACK
+
+    def _explain(self, value: float, base: float, shift: bool) -> str:
+        distance = f"{100 * abs(value - base) / abs(base):.4g}%" if base else f"{abs(value):.10g}"
+        name, limit = self.settings.jump, f"{100 * self.settings.max:g}%"
+        if shift:
+            return (
+                f"{name} moved from {base:.10g} to {value:.10g} ({distance}) and stayed there; "
+                f"over {limit} is a level shift, and over {100 * self.settings.hold_over:g}% holds"
+            )
+        return f"{name} is {value:.10g}, {distance} from the median of {base:.10g}; the limit is {limit}"
+
+
+def _medians(line: Floats, places: Ints, over: int) -> Floats:
+    """The median of the values just before each place; NaN where there are too few."""
+    history = np.lib.stride_tricks.sliding_window_view(line, over)[places - over]
+    history.sort(axis=1)
+    known = np.full(len(places), over)
+    short = np.flatnonzero(np.isnan(history[:, -1]))
+    known[short] -= np.isnan(history[short]).sum(axis=1)
+    rows = np.arange(len(places))
+    middle = history[rows, (known - 1) // 2] / 2 + history[rows, known // 2] / 2
+    return np.where(known >= _NEEDS, middle, np.nan)

@@ -1,0 +1,43 @@
+"""Alerts: one per rule and group, open from a judgement that breaks the rule to the next that keeps it."""
+
+from typing import Any
+
+import numpy as np
+
+from tickgate.gate.breaker import Breaker, Breakers, State
+from tickgate.gate.finding import Finding
+from tickgate.gate.store import Store
+from tickgate.runs import Bools, Runs
+
+
+class Alerts:
+    def __init__(self, store: Store, breakers: Breakers, partition: int) -> None:
+        self._store, self._breakers, self._partition = store, breakers, partition
+        self._open: dict[str, set[int]] = {}
+        for alert in breakers.within(State.ALERTING):
+            self._open.setdefault(alert["rule"], set()).add(self._group(alert))
+
+    def any(self, rule_id: str) -> bool:
+        return bool(self._open.get(rule_id))
+
+    def turns(self, rule_id: str, finding: Finding, alerting: Bools) -> list[int]:
+        """The judgements at which an alert opens or is resolved."""
+        runs = Runs(finding.groups)
+        was = np.isin(runs.ids, list(self._open.get(rule_id, ())))
+        now = alerting[runs.order]
+        return list(runs.order[now != runs.previous(now, was)].tolist())
+
+    def open(self, rule_id: str, **facts: Any) -> None:
+        alert = self._breakers.move(self._id(rule_id, facts["group"]), "alert", rule=rule_id, **facts)
+        self._open.setdefault(rule_id, set()).add(self._group(alert))
+
+    def resolve(self, rule_id: str, group: str, reason: str, **facts: Any) -> None:
+        if self._breakers.get(alert_id := self._id(rule_id, group)):
+            alert = self._breakers.move(alert_id, "recover", resolution=reason, **facts)
+            self._open[rule_id].remove(self._group(alert))
+
+    def _id(self, rule_id: str, group: str) -> str:
+        return f"alert:{self._partition}:{rule_id}:{group}"
+
+    def _group(self, alert: Breaker) -> int:
+        return self._store.groups(tuple(alert["per"]))[alert["group"]]

@@ -1,0 +1,218 @@
+"""One partition's engine."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tickgate.columns import DEPRECATED
+from tickgate.contract.contract import Contract
+from tickgate.contract.kinds.freshness import Freshness
+from tickgate.gate import court
+from tickgate.gate.batch import Batch, Sifter
+from tickgate.gate.breaker import Breaker, Breakers, State
+from tickgate.gate.dedup import Memory
+from tickgate.gate.holds import Claim, Cover
+from tickgate.gate.mind import BUDGET, Mind
+from tickgate.gate.saved import Saved
+from tickgate.gate.slices import MAX_MESSAGES, slice_edges
+from tickgate.gate.structure import Halt
+from tickgate.gate.trial import Hearing
+from tickgate.gate.verdicts import Verdicts
+from tickgate.runs import NEVER
+
+_ECHOES = 1000
+
+
+class Engine:
+    def __init__(
+        self,
+        contract: Contract,
+        without: Mapping[str, str] = {},
+        recorded: bool = True,
+        partition: int = 0,
+        saved: Saved | None = None,
+    ) -> None:
+        """`without` names rules not to run, and why. `recorded` ticks come from a file, not from a live feed."""
+        saved = saved or Saved()
+        self.partition = partition
+        self._recorded = recorded
+        self._store = saved.store
+        self._keys = Memory(saved.store, saved.ring)
+        self._notes = saved.store.notes("engine")
+        self.breakers = Breakers(saved.store)
+        self.adopt(contract, without)
+        saved.ring.index()
+
+    def adopt(self, contract: Contract, without: Mapping[str, str] = {}) -> None:
+        """Judge by this contract from here on. Holds stay; a halt is tried again."""
+        if self._recorded and not contract.ingest_time:
+            without = {
+                **{r.id: "the file has no ingest time" for r in contract.rules if r.live_only},
+                **without,
+            }
+        self.contract = contract
+        self.sifter = Sifter(contract, without)
+        self.mind = mind = Mind(self.sifter, self._store, self._keys, self.breakers, self.partition)
+        if self._notes.get("fingerprint") != contract.fingerprint:
+            self._notes["fingerprint"] = contract.fingerprint
+            self._store.notes("deprecated").clear()
+            mind.skips.clear()
+        for alert in self.breakers.within(State.ALERTING):
+            party = mind.parties.get(alert["rule"])
+            if party is None or list(party.per) != alert["per"]:
+                mind.alerts.resolve(alert["rule"], alert["group"], "the contract has changed")
+        self._retry = True
+
+    @property
+    def halt(self) -> Breaker | None:
+        return next(self.breakers.within(State.HALTED), None)
+
+    @property
+    def stopped(self) -> bool:
+        """Halted, with no reason to think that another try would go further."""
+        halt = self.halt
+        return halt is not None and not (self._retry and halt["_skip"])
+
+    def whole(self, frame: pl.DataFrame) -> int:
+        """How many leading ticks form whole slices."""
+        return self.whole_of(self.sifter.sift(frame)) if self.contract.slice else len(frame)
+
+    def whole_of(self, batch: Batch) -> int:
+        if self.contract.slice is None or not len(batch):
+            return len(batch)
+        last = int(slice_edges(batch, self.contract.slice, self.mind.final_rules)[-2])
+        return len(batch) if len(batch) - last == MAX_MESSAGES else last
+
+    def judge(self, ticks: pl.DataFrame | Batch, now: int | None = None) -> Verdicts:
+        """Judge the partition's next ticks, which end with a whole slice. Only `silence` reads `now`."""
+        parts: list[Verdicts] = []
+        if len(ticks) and not self.stopped:
+            batch = ticks if isinstance(ticks, Batch) else self.sifter.sift(ticks)
+            self._retry = False
+            mind = self.mind
+
+            def cover() -> Cover:
+                return mind.holds.cover(State.HELD, State.RELEASING)
+
+            now = None if self._recorded else now or 0
+            hearing = Hearing("live", mind.live, cover(), mind.holds.undecided, now=now)
+            for part in court.sit(mind, batch, hearing, cover):
+                if isinstance(part, Halt):
+                    self._halt_at(batch, part, sum(done.judged for done in parts))
+                    break
+                if halt := self.halt:
+                    self.breakers.move(halt["id"], "recover", resolution="the data can be read now")
+                parts.append(part)
+            self._notice(batch[: sum(part.judged for part in parts)])
+        verdicts = Verdicts.join(parts)
+        verdicts.events = self.take_events()
+        return verdicts
+
+    def stop(self, rule: str, reason: str, offset: int, skip: str | None = None, **facts: Any) -> None:
+        """Halt before an offset. Without `skip`, the cause is not in the data, and only `resume` ends it."""
+        halt = self.halt
+        if halt and (halt["rule"], halt["offset"], halt["_skip"]) == (rule, offset, skip):
+            return
+        if halt:
+            self.breakers.move(halt["id"], "recover", resolution="another halt takes its place")
+        self.breakers.move(
+            f"halt-{self.partition}-{offset}",
+            "halt",
+            rule=rule,
+            symbol=None,
+            owner=self.contract.owners["source"],
+            reason=reason,
+            offset=offset,
+            _skip=skip,
+            **facts,
+        )
+
+    def watch(self, now: int, offset: int) -> None:
+        """Look for groups that are silent at `now`, when the next tick would have this offset."""
+        mind = self.mind
+        for vigil in mind.live.vigils.values():
+            party = mind.parties[vigil.rule.id]
+            muted = mind.muted(party.id)
+            mind.store.groups(())[""]
+            for group, reason in vigil.watch(now).items():
+                if vigil.rule.action == "hold" and (muted is None or group not in muted):
+                    hold = mind.holds.undecided(party.per, group)
+                    claim = Claim(
+                        party.per, group, hold["_serial"] if hold else mind.holds.next_serial, offset
+                    )
+                    court.hold(mind, party, claim, "hold", None, reason=reason)
+                else:
+                    subject = mind.subject(party.per, group)
+                    mind.alerts.open(party.id, owner=party.owner, reason=reason, offset=offset, **subject)
+
+    def finish(self, offset: int) -> list[dict[str, Any]]:
+        """The end of a recording: the events of groups that fell silent before it."""
+        last = max((vigil.last_heard() for vigil in self.mind.live.vigils.values()), default=NEVER)
+        if last > NEVER and not self.halt:
+            self.watch(last, offset)
+        return self.take_events()
+
+    def unmute(self, now: int) -> list[dict[str, Any]]:
+        """End the mutes that have run out, and return them."""
+        mutes = self.mind.mutes
+        ended = [mutes.pop(name) for name in [name for name, mute in mutes.items() if mute["until"] <= now]]
+        for mute in ended:
+            if mute["rule"] == BUDGET:
+                self.mind.alerts.resolve(BUDGET, mute["group"], "the mute has ended")
+        return ended
+
+    def not_run(self) -> dict[str, str]:
+        """The rules that have judged nothing, or not all that they should, and why."""
+        reasons = dict(self.sifter.without)
+        if self._notes.get("echoes", 0) >= _ECHOES or self._notes.get("only_echoes"):
+            echo = "the Kafka timestamp only repeats event time; name an ingest_time field"
+            reasons.update({rule.id: echo for rule in self.sifter.rules if isinstance(rule, Freshness)})
+        reasons.update(
+            {rule: why for rule, windows in self.mind.live.windows.items() if (why := windows.not_run())}
+        )
+        return reasons
+
+    def take_events(self) -> list[dict[str, Any]]:
+        events, self.breakers.events = self.breakers.events, []
+        source = {
+            "dataset": self.contract.dataset,
+            "contract": self.contract.name,
+            "partition": self.partition,
+        }
+        return [{**event, **source} for event in events]
+
+    def changes(self, whole: bool = False) -> dict[str, Any]:
+        """What to give `Saved` to rebuild this engine: the changes since the last call, or the whole store."""
+        return {"whole": whole, "store": self._store.changes(whole), "keys": self._keys.changes()}
+
+    def _halt_at(self, batch: Batch, halt: Halt, judged: int) -> None:
+        sample = {} if batch.faulty[halt.row] else {"sample": batch.samples([halt.row])[0]}
+        self.stop(halt.rule, halt.reason, int(batch.offsets[judged]), halt.skip, **sample)
+
+    def _notice(self, batch: Batch) -> None:
+        """What is worth knowing about judged ticks, though it changes no verdict."""
+        if DEPRECATED in batch.view.columns:
+            told = self._store.notes("deprecated")
+            declared = batch.view[DEPRECATED]
+            for row in declared.arg_unique():
+                if (version := declared[row]) is not None and version not in told and len(told) < 100:
+                    told[version] = True
+                    self.breakers.events.append(
+                        {
+                            "event": "deprecated",
+                            "id": f"deprecated:{self.partition}:{version}",
+                            "rule": "schema.version",
+                            "symbol": None,
+                            "owner": self.contract.owners["source"],
+                            "reason": f"ticks declare version {version}; the gate has {self.contract.version}",
+                            "offset": int(batch.offsets[row]),
+                        }
+                    )
+        if not self._recorded and not self.contract.ingest_time and (sound := ~batch.faulty).any():
+            stamps = batch.stamps[sound]
+            differing = np.flatnonzero((stamps > NEVER) & (stamps != batch.times[sound] // 10**6 * 10**6))
+            before = -1 - int(differing[-1]) if len(differing) else self._notes.get("echoes", 0)
+            self._notes["echoes"] = len(stamps) + before
+            self._notes["only_echoes"] = self._notes.get("only_echoes", True) and not len(differing)

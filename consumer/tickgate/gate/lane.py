@@ -1,0 +1,52 @@
+"""A set of stream and window histories. Live ticks have one; a replay has its own, so no tick counts twice."""
+
+import hashlib
+import json
+
+from tickgate.contract.kinds.base import Rule, StreamRule
+from tickgate.contract.kinds.silence import Silence
+from tickgate.contract.kinds.window import WindowRule
+from tickgate.gate.store import Store
+from tickgate.gate.streams import History, Vigil
+from tickgate.gate.windows import Windows
+from tickgate.runs import NEVER
+
+
+class Lane:
+    def __init__(self, name: str, store: Store, rules: list[Rule], symbol: tuple[str, ...]) -> None:
+        self.name = name
+        self._notes = store.notes("clocks")
+        names = {
+            rule.id: f"{name}/{rule.id}/{_basis(rule, symbol)}"
+            for rule in rules
+            if isinstance(rule, StreamRule | WindowRule | Silence)
+        }
+        store.drop_tables(f"{name}/", keep=tuple(names.values()))
+        self.histories = {
+            rule.id: History(rule, store, names[rule.id]) for rule in rules if isinstance(rule, StreamRule)
+        }
+        self.vigils = {
+            rule.id: Vigil(rule, store, names[rule.id]) for rule in rules if isinstance(rule, Silence)
+        }
+        self.windows = {
+            rule.id: Windows(rule, store, names[rule.id], store.groups(rule.per).labels)
+            for rule in rules
+            if isinstance(rule, WindowRule)
+        }
+
+    @property
+    def clock(self) -> int:
+        """The greatest event time among the ticks that passed the row stage."""
+        return int(self._notes.get(self.name, NEVER))
+
+    @clock.setter
+    def clock(self, time: int) -> None:
+        self._notes[self.name] = time
+
+
+def _basis(rule: StreamRule | WindowRule | Silence, symbol: tuple[str, ...]) -> str:
+    """A rule keeps its history through a new contract as long as this stays the same."""
+    own = None if isinstance(rule, Silence) else rule.basis
+    seen = rule.settings.model_dump(mode="json", include={"when", "during"})
+    text = json.dumps([rule.key, own, rule.per, symbol, seen], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:12]

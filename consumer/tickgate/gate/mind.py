@@ -1,0 +1,73 @@
+"""One partition's memory under one contract: what a trial reads, and a commit changes."""
+
+from typing import Any
+
+import numpy as np
+
+from tickgate.contract.kinds.base import Action, RowRule, Rule
+from tickgate.contract.kinds.window import WindowRule
+from tickgate.gate.alerts import Alerts
+from tickgate.gate.batch import Sifter
+from tickgate.gate.breaker import Breakers
+from tickgate.gate.budget import Spending
+from tickgate.gate.dedup import Memory
+from tickgate.gate.holds import Holds, Per
+from tickgate.gate.lane import Lane
+from tickgate.gate.store import Store
+from tickgate.gate.tally import Party, Terms
+from tickgate.runs import Ints
+
+BUDGET = "budget"
+
+
+class Mind:
+    def __init__(
+        self, sifter: Sifter, store: Store, keys: Memory, breakers: Breakers, partition: int
+    ) -> None:
+        self.sifter, self.store, self.keys, self.breakers = sifter, store, keys, breakers
+        self.partition = partition
+        self.contract = contract = sifter.contract
+        self.rules = {rule.id: rule for rule in sifter.rules}
+        self.row_rules = [rule for rule in sifter.rules if isinstance(rule, RowRule)]
+        self.final_rules = [rule.id for rule in self.row_rules if rule.final]
+        self.parties = {
+            rule.id: Party(rule.id, rule.owner, rule.per, at) for at, rule in enumerate(sifter.rules)
+        }
+        self.parties[BUDGET] = Party(BUDGET, contract.owners["rules"], contract.symbol, len(sifter.rules))
+        self.live = Lane("live", store, sifter.rules, contract.symbol)
+        self.holds = Holds(store, breakers, contract)
+        self.alerts = Alerts(store, breakers, partition)
+        self.mutes = store.notes("mutes")
+        self.skips = store.notes("skips")
+        """Halts that an operator has waved through, by rule or by rule and writer's schema."""
+        self.budget = self.damage = None
+        if contract.budget:
+            name = f"budget/{','.join(contract.symbol)}"
+            self.budget = Spending(store, name, contract.budget, "ticks were rejected")
+            self.damage = Spending(store, "damage", contract.budget, "messages could not be decoded")
+        keys.adopt(contract, self.live.clock)
+
+    def terms(self, rule: Rule, may_halt: bool = True) -> Terms:
+        action: Action = rule.action
+        filters = not isinstance(rule, WindowRule) and rule.id not in self.live.vigils
+        if action == "halt" and (rule.id in self.skips or not may_halt):
+            action = "quarantine" if filters else "alert" if may_halt else "hold"
+        final = isinstance(rule, RowRule) and rule.final
+        return Terms(action, filters, final, rule.excuses, self.muted(rule.id), self.alerts.any(rule.id))
+
+    def muted(self, rule_id: str) -> Ints | None:
+        if not self.mutes:
+            return None
+        per = self.parties[rule_id].per
+        groups = self.store.groups(per)
+        mutes = [mute for mute in self.mutes.values() if (mute["rule"], tuple(mute["per"])) == (rule_id, per)]
+        return np.array([groups[mute["group"]] for mute in mutes]) if mutes else None
+
+    def subject(self, per: Per, group: int) -> dict[str, Any]:
+        """The keys by which an event names a group."""
+        label = self.store.groups(per).labels[group]
+        return {
+            "symbol": label if per and per == self.contract.symbol else None,
+            "per": list(per),
+            "group": label,
+        }

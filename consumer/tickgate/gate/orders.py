@@ -1,0 +1,76 @@
+"""Carries out operators' commands on one partition's breakers."""
+
+from typing import Any
+
+import numpy as np
+
+from tickgate.columns import UNDECODABLE
+from tickgate.commands import Command
+from tickgate.gate.breaker import Breaker, State
+from tickgate.gate.engine import Engine
+from tickgate.gate.mind import Mind
+from tickgate.gate.release import Release
+
+Answer = dict[str, Any]
+
+
+def obey(engine: Engine, command: Command, now: int) -> Answer | None:
+    """Returns what was done; or None if a release has begun, which answers when it ends.
+
+    No release may be under way: a later command waits for it, so that its ticks keep their order.
+    """
+    mind = engine.mind
+    if command.command == "retry":
+        Release.begin(mind, command, [], {})
+        return None
+    signal = command.command
+    known = [target for target in dict.fromkeys(command.targets) if mind.breakers.allows(target, signal)]
+    refused = {target: _why_not(mind, target, signal) for target in set(command.targets) - set(known)}
+    answer: Answer = {"done": known, "refused": refused}
+    said = {"resolution": signal, "by": command.by, "why": command.why}
+    if signal == "resume":
+        for target in known:
+            halt = mind.breakers.move(target, signal, **said)
+            if command.skip and halt["_skip"]:
+                mind.skips[halt["_skip"]] = True
+            if halt["rule"] == UNDECODABLE and mind.damage:
+                mind.damage.clear(0)
+        return answer
+
+    counts = mind.holds.counts()
+    holds = []
+    for target in known:
+        hold = mind.breakers.get(target)
+        assert hold
+        if hold["state"] == State.HELD:
+            _reset(mind, hold, signal)
+        if command.mute:
+            for rule in hold["rules"]:
+                mute = {"rule": rule, "per": hold["per"], "group": hold["group"], "until": now + command.mute}
+                mind.mutes[f"{rule}:{hold['group']}"] = mute
+        holds.append(mind.holds.move(target, signal, count=counts[target], **said))
+    if signal in ("accept", "replay") and holds:
+        Release.begin(mind, command, holds, refused)
+        return None
+    return {**answer, "ticks": sum(counts[target] for target in known)}
+
+
+def _why_not(mind: Mind, target: str, signal: str) -> str:
+    breaker = mind.breakers.get(target)
+    return f"it is {breaker['state']}, and {signal} does not apply" if breaker else "it is not open"
+
+
+def _reset(mind: Mind, hold: Breaker, signal: str) -> None:
+    claim = mind.holds.claim(hold)
+    if mind.budget and claim.per == mind.contract.symbol:
+        mind.budget.clear(claim.group)
+    group = np.array([claim.group])
+    for rule, level in hold["_levels"].items():
+        history = mind.live.histories.get(rule)
+        if history is None or history.rule.per != claim.per:
+            continue
+        # The history has followed the held ticks. After a discard it must not vouch for more of the same.
+        if signal == "discard":
+            history.table.put(group, history.rule.return_to(level, at_once=False))
+        elif signal == "reopen":
+            history.table.reset(group)

@@ -1,0 +1,162 @@
+"""The row, dedup, stream and window stages, each on a whole batch. None changes what is remembered."""
+
+from collections.abc import Callable
+from functools import cache, partial
+
+import numpy as np
+import polars as pl
+
+from tickgate.contract.kinds.base import RowRule, StreamRule
+from tickgate.gate.batch import Batch, as_json, label
+from tickgate.gate.finding import Finding, Sight
+from tickgate.gate.holds import Per
+from tickgate.gate.lane import Lane
+from tickgate.gate.mind import Mind
+from tickgate.gate.probe import CONFLICT, DUPLICATE, LATE
+from tickgate.gate.tally import Tally, Terms
+from tickgate.gate.verdicts import Mark
+from tickgate.runs import Array, Bools, Ints, Runs
+
+_DEDUP = {
+    DUPLICATE: ("dedup.duplicate", "was seen before, with the same values"),
+    CONFLICT: ("dedup.conflict", "has landed before, with other values"),
+    LATE: ("dedup.late", "cannot be proved new: keys of its symbol from that time have been forgotten"),
+}
+
+
+class Stages:
+    def __init__(self, mind: Mind, batch: Batch, may_halt: bool) -> None:
+        self._mind, self._batch = mind, batch
+        self._terms = partial(mind.terms, may_halt=may_halt)
+        self._groups: dict[Per, Ints] = {}
+
+    def groups(self, per: Per) -> Ints:
+        """Each tick's group."""
+        if per not in self._groups:
+            batch, groups = self._batch, self._mind.store.groups(per)
+            if not per:
+                self._groups[per] = np.full(len(batch), groups[""])
+            elif per in batch.labels:
+                self._groups[per] = groups.number(batch.labels[per])
+            else:
+                self._groups[per] = groups.number(
+                    batch.view.select(label(per, self._mind.contract)).to_series()
+                )
+        return self._groups[per]
+
+    def rows(self, rules: list[RowRule]) -> Tally:
+        batch, mind = self._batch, self._mind
+        tally = Tally(len(batch))
+        for rule in rules:
+            if rule.id in batch.broken or mind.alerts.any(rule.id):
+                terms = self._terms(rule)
+                broken = batch.broken.get(rule.id, np.zeros(len(batch), np.bool_))
+                # Ticks that keep a rule matter only where they may end an alert.
+                watched = terms.action == "alert" or terms.alerting or terms.muted is not None
+                rows = batch.seen_by(rule.id, ~batch.faulty if watched else broken & ~batch.faulty)
+                reason = _lazily(batch, rule.reason, rows, broken[rows])
+                tally.add(
+                    mind.parties[rule.id],
+                    Finding(rows, self.groups(rule.per)[rows], broken[rows], reason),
+                    terms,
+                )
+        return tally
+
+    def dedup_marks(self, rows: Ints, verdicts: Array) -> list[Mark]:
+        return [
+            Mark(rule, hits, partial(self._name_keys, hits, text))
+            for verdict, (rule, text) in _DEDUP.items()
+            if len(hits := rows[verdicts == verdict])
+        ]
+
+    def streams(self, lane: Lane, among: Bools, now: int | None, listen: bool) -> Tally:
+        """`now` is the wall clock; without one, a silence is read from the ingest times."""
+        batch, mind = self._batch, self._mind
+        tally = Tally(len(batch))
+
+        @cache
+        def arrange(per: Per, choosy: str) -> tuple[Ints, Runs]:
+            rows = batch.seen_by(choosy, among)
+            runs = Runs(self.groups(per)[rows])
+            return rows[runs.order], runs
+
+        for rule in mind.sifter.rules:
+            if rule.id in lane.histories or (listen and rule.id in lane.vigils):
+                rows, runs = arrange(rule.per, rule.id if rule.id in batch.sees else "")
+                if not len(rows):
+                    continue
+                if rule.id in lane.histories:
+                    finding = lane.histories[rule.id].judge(rows, runs, batch.values[rule.id])
+                elif now is None:
+                    finding = lane.vigils[rule.id].replay(rows, runs, batch.ingest)
+                else:
+                    finding = lane.vigils[rule.id].hear(rows, runs, now)
+                tally.add(mind.parties[rule.id], finding, self._terms(rule))
+        return tally
+
+    def streams_late(self, among: Bools, earlier: pl.Series) -> Tally:
+        """For ticks from quarantine. `earlier` lists the rules that each broke then."""
+        batch, mind = self._batch, self._mind
+        tally = Tally(len(batch))
+        for history in mind.live.histories.values():
+            rule: StreamRule = history.rule
+            rows = batch.seen_by(rule.id, among)
+            groups = self.groups(rule.per)[rows]
+            if rule.needs_its_place:
+                broken = earlier.list.contains(rule.id).to_numpy()[rows]
+                finding = Finding(
+                    rows, groups, broken, lambda _: "it broke this rule in its place in the log"
+                )
+            elif len(rows):
+                finding = history.judge_late(rows, groups, batch.values[rule.id])
+            else:
+                continue
+            tally.add(mind.parties[rule.id], finding, self._terms(rule))
+        return tally
+
+    def windows(self, lane: Lane, among: Bools, clocks: Ints, ends: Ints) -> Tally:
+        batch, mind = self._batch, self._mind
+        tally = Tally(len(batch))
+        for rule_id, windows in lane.windows.items():
+            rule = mind.rules[rule_id]
+            rows = batch.seen_by(rule_id, among)
+            seen = (
+                self.groups(rule.per),
+                self.groups(mind.contract.symbol),
+                batch.values[rule_id],
+                batch.times,
+            )
+            groups, symbols, values, times = (
+                seen if len(rows) == len(batch) else (part[rows] for part in seen)
+            )
+            sight = Sight(
+                rows, groups, symbols, values, times, batch.offsets, clocks[1:], ends, int(clocks[0])
+            )
+            tally.add(mind.parties[rule_id], windows.judge(sight), self._terms(rule))
+        return tally
+
+    def budget(self, counted: Bools, rejected: Bools) -> Tally:
+        mind = self._mind
+        tally = Tally(len(counted))
+        if mind.budget and len(rows := np.flatnonzero(counted)):
+            finding = mind.budget.judge(rows, self.groups(mind.contract.symbol)[rows], rejected[rows])
+            tally.add(
+                mind.parties["budget"], finding, Terms("hold", rejects=False, muted=mind.muted("budget"))
+            )
+        return tally
+
+    def _name_keys(self, rows: Ints, text: str) -> list[str]:
+        contract = self._mind.contract
+        assert contract.dedup
+        keys = as_json(self._batch.view[rows, list(contract.dedup.key)])
+        return [f"key {', '.join(map(str, key.values()))} {text}" for key in keys]
+
+
+def _lazily(batch: Batch, reason: pl.Expr, rows: Ints, broken: Bools) -> Callable[[int], str]:
+    @cache
+    def reasons() -> dict[int, str]:
+        hits = np.flatnonzero(broken)
+        texts = batch.view[rows[hits]].with_columns(reason.alias("$reason"))["$reason"]
+        return dict(zip(hits.tolist(), texts.to_list(), strict=True))
+
+    return lambda at: reasons()[at]

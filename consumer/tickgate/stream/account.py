@@ -1,0 +1,58 @@
+"""What a run has done: logged as it goes, and summed up at its end."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import structlog
+
+from tickgate.stream.output import Output
+from tickgate.stream.watchers import Watcher
+
+log = structlog.get_logger()
+
+_MOST_LOGGED = 10
+_LEVELS = {
+    "held": "warning",
+    "halted": "error",
+    "alert": "warning",
+    "rejecting": "warning",
+    "deprecated": "warning",
+}
+_SHOWN = ("id", "rule", "symbol", "reason", "count", "state", "resolution", "command", "by", "why")
+
+
+@dataclass
+class Account(Watcher):
+    ticks: Counter[str] = field(default_factory=Counter)
+    """First outcomes, and `released`."""
+    violations: Counter[str] = field(default_factory=Counter)
+    events: Counter[tuple[str, str, str]] = field(default_factory=Counter)
+    """By event, rule and owner."""
+    _not_run: dict[str, str] = field(default_factory=dict)
+
+    def committed(self, outputs: list[Output], seconds: float) -> None:
+        for output in outputs:
+            for entry in output.ledger:
+                if entry["kind"] == "stretch":
+                    self.ticks.update({fate: entry[fate] for fate in ("clean", "quarantined", "held")})
+                    self.violations.update(entry["rules"])
+                elif entry["kind"] == "release":
+                    self.ticks["released"] += entry["clean"]
+            told = [event for event in output.events if event["event"] != "heartbeat"]
+            opened = (event for event in told if event["event"] in _LEVELS and "resolution" not in event)
+            self.events.update((event["event"], event["rule"], event["owner"]) for event in opened)
+            for event in told[:_MOST_LOGGED]:
+                facts = {name: event[name] for name in _SHOWN if event.get(name) is not None}
+                say = getattr(log, _LEVELS.get(event["event"], "info"))
+                say(event["event"], dataset=event["dataset"], partition=event["partition"], **facts)
+            if len(told) > _MOST_LOGGED:
+                log.warning("more events", partition=output.partition, count=len(told) - _MOST_LOGGED)
+            for event in output.events:
+                self._log_not_run(event)
+
+    def _log_not_run(self, event: dict[str, Any]) -> None:
+        for rule, why in event.get("not_run", {}).items():
+            if rule not in self._not_run:
+                self._not_run[rule] = why
+                log.info("a rule has not run", dataset=event["dataset"], rule=rule, why=why)

@@ -1,0 +1,137 @@
+"""Questions to the cluster about topics, offsets and groups."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicPartition,
+)
+from confluent_kafka.admin import ConfigResource, NewPartitions, NewTopic, OffsetSpec, ResourceType
+
+from tickgate.errors import Unreachable
+from tickgate.stream.connection import Connection
+
+Place: TypeAlias = tuple[str, int]
+"""A topic and a partition."""
+
+PATIENCE = 10
+"""Seconds that a command waits for its first answer."""
+_TIMEOUT = 3.0
+DENIED = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+    KafkaError.SASL_AUTHENTICATION_FAILED,
+    KafkaError._AUTHENTICATION,
+}
+"""Errors that no waiting will mend."""
+
+
+@contextmanager
+def reaching(connection: Connection) -> Iterator[None]:
+    """For commands, which fail where the gate would wait."""
+    try:
+        yield
+    except KafkaException as error:
+        raise Unreachable(f"Kafka at {connection.brokers}: {connection.describe(error.args[0])}") from None
+
+
+class Cluster:
+    """Methods raise `KafkaException` within seconds if the cluster does not answer."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._admin = connection.admin()
+
+    def reach(self) -> "Cluster":
+        """Raises `Unreachable`, with the cause, unless a broker answers and lets us in."""
+        connection = self.connection
+        for _ in range(PATIENCE):
+            try:
+                self._admin.list_topics(timeout=1)
+            except KafkaException as error:
+                self._admin.poll(0)
+                cause = connection.last_error or error.args[0]
+                if cause.code() in (*DENIED, KafkaError._SSL):
+                    break
+            else:
+                return self
+        raise Unreachable(f"cannot reach Kafka at {connection.brokers}: {connection.describe(cause)}")
+
+    def partitions(self, topic: str) -> int | None:
+        """None if there is no such topic."""
+        found = self._admin.list_topics(topic, timeout=_TIMEOUT).topics[topic]
+        if found.error is None:
+            return len(found.partitions)
+        if found.error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+            return None
+        raise KafkaException(KafkaError(found.error.code(), f"topic {topic}: {found.error.str()}"))
+
+    def settings(self, topic: str) -> dict[str, str]:
+        resource = ConfigResource(ResourceType.TOPIC, topic)
+        entries = _named(topic, self._admin.describe_configs([resource], request_timeout=_TIMEOUT)[resource])
+        return {name: entry.value for name, entry in entries.items()}
+
+    def create(self, topic: str, partitions: int, settings: Mapping[str, str]) -> None:
+        new = NewTopic(topic, partitions, config=dict(settings))
+        _named(topic, self._admin.create_topics([new])[topic], KafkaError.TOPIC_ALREADY_EXISTS)
+
+    def widen(self, topic: str, partitions: int) -> None:
+        request = self._admin.create_partitions([NewPartitions(topic, partitions)])
+        _named(topic, request[topic], KafkaError.INVALID_PARTITIONS)
+
+    def starts(self, places: Iterable[Place]) -> dict[Place, int]:
+        return self._offsets(places, OffsetSpec.earliest())
+
+    def ends(self, places: Iterable[Place], stable: bool = False) -> dict[Place, int]:
+        """The true ends; or with `stable`, how far a `read_committed` reader can go now."""
+        return self._offsets(places, OffsetSpec.latest(), stable)
+
+    def at_time(self, places: Iterable[Place], milliseconds: int) -> dict[Place, int]:
+        """The first offsets stamped at or after a time, or else the ends."""
+        ends = self.ends(places)
+        found = self._offsets(ends, OffsetSpec.for_timestamp(max(milliseconds, 0)))
+        return {place: ends[place] if offset < 0 else offset for place, offset in found.items()}
+
+    def committed(self, group: str, topic: str, partitions: Iterable[int]) -> dict[int, tuple[int, str]]:
+        """Offsets and their metadata, for the partitions that have any. Open transactions are not waited for."""
+        asked = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in partitions])
+        request = self._admin.list_consumer_group_offsets([asked], request_timeout=_TIMEOUT)
+        found = _named(group, request[group]).topic_partitions
+        return {each.partition: (each.offset, each.metadata or "") for each in found if each.offset >= 0}
+
+    def members(self, group: str) -> set[str]:
+        """The client ids in a group."""
+        request = self._admin.describe_consumer_groups([group], request_timeout=_TIMEOUT)
+        return {member.client_id for member in _named(group, request[group]).members}
+
+    def trim(self, place: Place, before: int) -> None:
+        request = self._admin.delete_records([TopicPartition(*place, before)], request_timeout=_TIMEOUT)
+        for answer in request.values():
+            _named(place[0], answer)
+
+    def _offsets(self, places: Iterable[Place], spec: Any, stable: bool = False) -> dict[Place, int]:
+        asked = {TopicPartition(*place): spec for place in places}
+        if not asked:
+            return {}
+        level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
+        self._admin.poll(0)
+        answers = self._admin.list_offsets(asked, isolation_level=level, request_timeout=_TIMEOUT)
+        return {(at.topic, at.partition): _named(at.topic, answer).offset for at, answer in answers.items()}
+
+
+def _named(subject: str, future: Any, harmless: int | None = None) -> Any:
+    """A request's result. Kafka's errors do not say what they are about, so this adds it."""
+    try:
+        return future.result()
+    except KafkaException as failure:
+        error = failure.args[0]
+        if error.code() == harmless:
+            return None
+        raise KafkaException(KafkaError(error.code(), f"{subject}: {error.str()}")) from None

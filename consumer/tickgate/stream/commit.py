@@ -1,0 +1,134 @@
+"""The one place that commits: outputs, ledger, state and offsets in one transaction."""
+
+from collections.abc import Callable
+from itertools import repeat
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
+
+from tickgate.stream import envelope
+from tickgate.stream.connection import Connection
+from tickgate.stream.output import Output
+
+# Readers of clean wait this long behind a dead gate's transaction, unless a new owner ends it first.
+_DEFAULTS = {"transaction.timeout.ms": 20_000, "queue.buffering.max.messages": 1_000_000}
+_INIT_SECONDS = 3.0
+
+
+class Aborted(Exception):
+    """Nothing was committed. The same outputs can be tried again, for the partitions that are still ours."""
+
+    def __init__(self, error: KafkaError) -> None:
+        self.error = error
+
+
+class Lost(Exception):
+    """The producer is spent, and the outcome unknown. Only the topics can say where each partition stands."""
+
+    def __init__(self, error: KafkaError) -> None:
+        self.error = error
+
+
+class Committer:
+    def __init__(self, connection: Connection, instance: str) -> None:
+        self._connection, self._instance = connection, instance
+        self._producer: Producer | None = None
+        self.ready = False
+
+    def open(self) -> None:
+        """End this instance's earlier transaction, if it has one. Call again after a `KafkaException`."""
+        self._producer = self._producer or _producer(self._connection, self._instance)
+        try:
+            self._producer.init_transactions(_INIT_SECONDS)
+        except KafkaException as failure:
+            if not failure.args[0].retriable():
+                self._producer = None
+            raise
+        self.ready = True
+
+    def fence(self, instance: str) -> None:
+        """End a dead instance's transaction now, rather than wait for its timeout."""
+        _producer(self._connection, instance).init_transactions(_INIT_SECONDS)
+
+    def commit(self, outputs: list[Output], membership: Any) -> None:
+        """Every output sends its offset, moved or not: that is what the group fences a former owner by."""
+        producer = self._producer
+        assert producer is not None and self.ready
+        offsets = [
+            TopicPartition(out.contract.topics.raw, out.partition, out.offset, self._instance)
+            for out in outputs
+        ]
+        try:
+            producer.begin_transaction()
+            for output in outputs:
+                _write(producer, output)
+            _insist(producer.send_offsets_to_transaction, offsets, membership)
+            _insist(producer.commit_transaction)
+        except KafkaException as failure:
+            raise self._give_up(producer, failure.args[0]) from None
+
+    def close(self) -> None:
+        self._producer, self.ready = None, False
+
+    def _give_up(self, producer: Producer, error: KafkaError) -> Exception:
+        try:
+            if error.code() == KafkaError._STATE:
+                # `produce` says only that the transaction has failed. Any transactional call says why.
+                error = _cause(producer) or error
+            if error.txn_requires_abort() or error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
+                _insist(producer.abort_transaction)
+                return Aborted(error)
+        except KafkaException as failure:
+            error = failure.args[0]
+        self.close()
+        return Lost(error)
+
+
+def _producer(connection: Connection, instance: str) -> Producer:
+    return connection.producer(_DEFAULTS, **{"transactional.id": instance})
+
+
+def _cause(producer: Producer) -> KafkaError | None:
+    try:
+        producer.begin_transaction()
+    except KafkaException as failure:
+        error: KafkaError = failure.args[0]
+        return error
+    return None
+
+
+def _insist(call: Callable[..., Any], *arguments: Any) -> None:
+    """A call that timed out goes on in the background, so the only safe thing is to ask again."""
+    while True:
+        try:
+            call(*arguments)
+        except KafkaException as failure:
+            if not failure.args[0].retriable() or failure.args[0].txn_requires_abort():
+                raise
+        else:
+            return
+
+
+def _write(producer: Producer, output: Output) -> None:
+    produce: Any = producer.produce
+    partition, now = output.partition, output.now // 10**6
+    for topic, value, key, headers in output.records:
+        while True:
+            try:
+                produce(topic, value, key, partition, None, None, now, headers)
+                break
+            except BufferError:
+                producer.poll(0.05)
+    topic = output.contract.topics.clean
+    stamp = [(envelope.CONTRACT, output.contract.name.encode())]
+    for ticks in output.clean:
+        added = (
+            [own + stamp if own else stamp for own in ticks.headers] if any(ticks.headers) else repeat(stamp)
+        )
+        for value, key, time, own in zip(ticks.values, ticks.keys, ticks.stamps, added, strict=False):
+            while True:
+                try:
+                    produce(topic, value, key, partition, None, None, time, own)
+                    break
+                except BufferError:
+                    producer.poll(0.05)

@@ -1,0 +1,167 @@
+"""How to reach Kafka and the schema registry, and the clients made from that."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import structlog
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from tickgate.errors import InputError
+from tickgate.wire.registry import SchemaRegistry
+
+log = structlog.get_logger()
+Client = TypeVar("Client")
+
+MAX_MESSAGE_BYTES = 32 << 20
+_REGISTRY = "schema.registry."
+_SECRET = re.compile(r"password|secret|passphrase|token|user\.info|key\.pem|jaas|oauthbearer\.config")
+
+# What the promises rest on: the values that a user may restate, and what any other would do.
+_FIXED: dict[str, tuple[tuple[str, ...], str]] = {
+    "acks": (("all", "-1"), "a broker fault could lose ticks"),
+    "request.required.acks": (("all", "-1"), "a broker fault could lose ticks"),
+    "enable.idempotence": (("true",), "a retry could double or reorder ticks"),
+    "isolation.level": (("read_committed",), "aborted messages would be read"),
+    "enable.auto.commit": (("false",), "offsets must commit with the outputs"),
+    "auto.commit.enable": (("false",), "offsets must commit with the outputs"),
+    "auto.offset.reset": (
+        ("error",),
+        "ticks could be skipped in silence; --from says where a first run starts",
+    ),
+    "transactional.id": ((), "instances that shared it would stop each other"),
+    "group.protocol": (("classic",), "fencing is tested with the classic protocol only"),
+    "partition.assignment.strategy": (("cooperative-sticky",), "partitions are handed over one by one"),
+    "enable.partition.eof": (("true",), "the gate could not tell when it has caught up"),
+    "allow.auto.create.topics": (("false",), "a topic with the broker's defaults could lose state"),
+    "delivery.report.only.error": (("false",), "deliveries could not be confirmed"),
+    "partitioner": (("murmur2_random",), "a symbol could land on two partitions"),
+}
+
+_COMMON = {
+    "bootstrap.servers": "localhost:9092",
+    "client.id": "tickgate",
+    "allow.auto.create.topics": False,
+    "log_level": 0,
+    "retry.backoff.ms": 2,
+    "retry.backoff.max.ms": 500,
+    "reconnect.backoff.max.ms": 1000,
+    "socket.keepalive.enable": True,
+}
+_CONSUMER = {
+    "group.id": "tickgate.reader",
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "isolation.level": "read_committed",
+    "auto.offset.reset": "error",
+    "enable.partition.eof": True,
+    "group.protocol": "classic",
+    "partition.assignment.strategy": "cooperative-sticky",
+    "check.crcs": True,
+    # The session bounds how long a dead instance's partitions stand still. Brokers allow none shorter by default.
+    "session.timeout.ms": 6000,
+    "heartbeat.interval.ms": 500,
+    "topic.metadata.refresh.interval.ms": 10_000,
+    "fetch.wait.max.ms": 100,
+    "fetch.queue.backoff.ms": 10,
+    "fetch.error.backoff.ms": 100,
+    "queued.min.messages": 40_000,
+}
+_PRODUCER = {"enable.idempotence": True, "message.max.bytes": MAX_MESSAGE_BYTES}
+
+
+class Connection:
+    def __init__(self, properties: Mapping[str, str], registry_url: str | None = None) -> None:
+        self._secrets = [value for name, value in properties.items() if value and _SECRET.search(name)]
+        self._registry = {
+            n.removeprefix(_REGISTRY): v for n, v in properties.items() if n.startswith(_REGISTRY)
+        }
+        in_file = self._registry.pop("url", None)
+        self._registry_url = registry_url or in_file
+        self._kafka = {n: v for n, v in properties.items() if not n.startswith(_REGISTRY)}
+        self.group = self._kafka.pop("group.id", None)
+        self.last_error: KafkaError | None = None
+        """The latest trouble that any client reported by itself."""
+        for name, value in self._kafka.items():
+            allowed, harm = _FIXED.get(name.removeprefix("topic."), (None, ""))
+            if allowed is not None and value.lower() not in allowed:
+                raise InputError(f"the property {name} cannot be changed: {harm}")
+
+    @classmethod
+    def of(
+        cls,
+        brokers: str | None = None,
+        properties: Sequence[str] | None = None,
+        properties_file: Path | None = None,
+        schema_registry: str | None = None,
+    ) -> "Connection":
+        """From the command line's `-b`, `-X`, `-F` and `-r`. `-b` beats `-X`, which beats `-F`."""
+        lines = _lines(properties_file) if properties_file else []
+        lines += [(f"-X number {number}", text) for number, text in enumerate(properties or (), 1)]
+        given = {}
+        for place, line in lines:
+            name, equals, value = line.partition("=")
+            if not equals or not re.fullmatch(r"[\w.-]+", name.strip()):
+                # The text may be a stray secret.
+                raise InputError(f"{place}: a property is written KEY=VALUE")
+            given[name.strip().replace("metadata.broker.list", "bootstrap.servers")] = value.strip()
+        return cls({**given, "bootstrap.servers": brokers} if brokers else given, schema_registry)
+
+    @property
+    def brokers(self) -> str:
+        return self.setting("bootstrap.servers")
+
+    def setting(self, name: str) -> str:
+        return str({**_COMMON, **self._kafka}[name])
+
+    def consumer(self, **overrides: Any) -> Consumer:
+        return self._client(Consumer, _CONSUMER, overrides)
+
+    def producer(self, defaults: Mapping[str, Any] = {}, /, **overrides: Any) -> Producer:
+        """The user's properties beat `defaults`, but not `overrides`."""
+        return self._client(Producer, {**_PRODUCER, **defaults}, overrides)
+
+    def admin(self) -> AdminClient:
+        return self._client(AdminClient, {}, {})
+
+    def schema_registry(self) -> SchemaRegistry | None:
+        return SchemaRegistry(self._registry_url, self._registry) if self._registry_url else None
+
+    def describe(self, error: KafkaError) -> str:
+        """An error's text without secrets."""
+        text = f"{error.str()} ({error.name()})"
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return text
+
+    def _client(
+        self, kind: type[Client], defaults: Mapping[str, Any], overrides: Mapping[str, Any]
+    ) -> Client:
+        debug = {"log_level": 7} if "debug" in self._kafka else {}
+        settings = {**_COMMON, **debug, **defaults, **self._kafka, "error_cb": self._note, **overrides}
+        try:
+            return kind(settings)  # type: ignore[call-arg]
+        except KafkaException as error:
+            raise InputError(
+                f"Kafka's client refuses its properties: {self.describe(error.args[0])}"
+            ) from None
+        except (TypeError, ValueError):
+            raise InputError("a property was given that takes a Python object, and not text") from None
+
+    def _note(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self.last_error = error
+            log.debug("kafka", error=self.describe(error))
+
+
+def _lines(path: Path) -> list[tuple[str, str]]:
+    try:
+        text = path.read_text("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text") from None
+    numbered = enumerate(map(str.strip, text.splitlines()), 1)
+    return [(f"{path}:{number}", line) for number, line in numbered if line and line[0] not in "#!"]

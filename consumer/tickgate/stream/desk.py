@@ -1,0 +1,114 @@
+"""Where the gate takes operators' commands from the control topic, and answers them."""
+
+from typing import Any
+
+import structlog
+from pydantic import ValidationError
+
+from tickgate.commands import Command
+from tickgate.gate.orders import obey
+from tickgate.gate.release import Release
+from tickgate.stream.partition import Partition
+from tickgate.stream.reading import Reader
+from tickgate.stream.releasing import Releaser, Steps
+from tickgate.stream.site import Site
+
+log = structlog.get_logger()
+
+COMMAND_KEY = b"command-"
+
+
+class Desk:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._reader = Reader(site.connection)
+        self._releases: dict[int, Steps] = {}
+        """In the order of their turns."""
+
+    def add(self, part: Partition) -> None:
+        self._reader.add({(self._site.topics.control, part.number): part.notes["control"]})
+
+    def remove(self, number: int) -> None:
+        self._reader.remove([(self._site.topics.control, number)])
+        self.interrupt(number)
+
+    def interrupt(self, number: int) -> None:
+        """Drop what a release has read ahead; it goes on from its cursor."""
+        if steps := self._releases.pop(number, None):
+            steps.close()
+
+    def close(self) -> None:
+        for number in list(self._releases):
+            self.interrupt(number)
+        self._reader.close()
+
+    def busy(self, part: Partition) -> bool:
+        return bool(part.commands or part.engine.mind.store.notes("release"))
+
+    def has_read(self, part: Partition) -> bool:
+        """Whether every command that was queued when the partition was taken has been seen."""
+        return self._reader.reached({(self._site.topics.control, part.number): part.ends["control"]})
+
+    def serve(self, partitions: dict[int, Partition]) -> None:
+        """Must come first in a transaction: a release reads what earlier ones have committed."""
+        for record in self._reader.read(10_000, 0):
+            if (record.key() or b"").startswith(COMMAND_KEY) and b'"event":"done"' not in (
+                record.value() or b""
+            ):
+                partitions[record.partition() or 0].commands.append(
+                    (record.offset() or 0, record.value() or b"")
+                )
+        for part in partitions.values():
+            if part.number not in self._releases and (release := Release.under_way(part.engine.mind)):
+                self._releases[part.number] = Releaser(self._site, part, release).run()
+        if self._releases:
+            self._advance(partitions[next(iter(self._releases))])
+        for part in partitions.values():
+            while part.commands and not part.engine.mind.store.notes("release"):
+                self._obey(part)
+
+    def _advance(self, part: Partition) -> None:
+        steps = self._releases.pop(part.number)
+        command = Command.model_validate(part.engine.mind.store.notes("release")["command"])
+        try:
+            next(steps)
+        except StopIteration as end:
+            self._answer(part, command, end.value)
+        else:
+            self._releases[part.number] = steps
+
+    def _obey(self, part: Partition) -> None:
+        offset, text = part.commands[0]
+        try:
+            command = Command.model_validate_json(text)
+        except ValidationError as error:
+            problem = error.errors(include_input=False)[0]
+            log.error(
+                "not a command", partition=part.number, offset=offset, at=problem["loc"], error=problem["msg"]
+            )
+            command = None
+        halt = part.engine.halt
+        resumes = command and halt and command.command == "resume" and halt["id"] in command.targets
+        raw = (self._site.topics.raw, part.number)
+        # Asked before anything changes, since it may fail.
+        start = self._site.cluster.starts([raw])[raw] if resumes and halt and halt.get("_gap") else None
+        part.commands.popleft()
+        part.notes["control"] = offset + 1
+        if command is None:
+            return
+        now = self._site.clock.now()
+        part.write("command", **command.model_dump(exclude={"event"}, exclude_defaults=True), now=now)
+        answer = obey(part.engine, command, now)
+        if start is not None:
+            part.jump(start)
+        if resumes and halt and "_moved" in halt:
+            part.notes["partitions"] = halt["_moved"]
+            part.engine.mind.keys.expect_strangers(
+                halt["_known"], now if command.floor is None else command.floor
+            )
+        if answer is not None:
+            self._answer(part, command, answer)
+
+    def _answer(self, part: Partition, command: Command, answer: dict[str, Any]) -> None:
+        part.announce("done", command.id, command=command.command, by=command.by, why=command.why, **answer)
+        part.write("done", command=command.id, **answer)

@@ -1,0 +1,59 @@
+"""The gates of one process, a thread for each dataset, and the signals that steer them."""
+
+import os
+import signal
+import time
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from threading import Event
+from types import FrameType
+
+import structlog
+
+from tickgate.errors import Unreachable
+from tickgate.stream.gate import Gate
+from tickgate.stream.reload import Reloader
+from tickgate.stream.shadow import Shadow
+
+log = structlog.get_logger()
+
+_WATCH_SECONDS = 1.0
+_STOP_SECONDS = 25.0
+
+
+def run_all(gates: list[tuple[Gate | Shadow, Reloader]]) -> None:
+    """Returns when all have stopped. One that fails stops the others, and its error is raised."""
+    stop = Event()
+    signals: list[int] = []
+
+    def note(number: int, frame: FrameType | None) -> None:
+        signals.append(number)
+
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, note)
+    with ThreadPoolExecutor(len(gates), "gate") as pool:
+        runs = [pool.submit(gate.run, stop) for gate, _ in gates]
+        watch_at, give_up_at = 0.0, float("inf")
+        while True:
+            done, running = wait(runs, 0.2, FIRST_EXCEPTION)
+            if not running:
+                break
+            got = signals.pop(0) if signals else None
+            if got in (signal.SIGTERM, signal.SIGINT) or any(run.exception() for run in done):
+                if not stop.is_set():
+                    log.info("stopping")
+                    give_up_at = time.monotonic() + _STOP_SECONDS
+                elif got == signal.SIGINT:
+                    give_up_at = 0
+                stop.set()
+                wait(running, 0.2)
+            if time.monotonic() > give_up_at:
+                # A commit cannot be interrupted while Kafka is away, but leaving it is as safe as a crash.
+                log.error("stopped before Kafka answered; the next start goes on from the last commit")
+                os._exit(Unreachable.exit_code)
+            if got == signal.SIGHUP or time.monotonic() >= watch_at:
+                watch_at = time.monotonic() + _WATCH_SECONDS
+                for gate, reloader in gates:
+                    if (news := reloader.check(forced=got == signal.SIGHUP)) is not None:
+                        gate.succession.offer(news)
+    for run in runs:
+        run.result()

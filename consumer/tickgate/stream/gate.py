@@ -1,0 +1,291 @@
+"""The gate's loop for one dataset: consume, judge, commit."""
+
+import secrets
+from collections.abc import Callable, Generator
+from threading import Event
+
+import structlog
+from confluent_kafka import KafkaError, KafkaException
+
+from tickgate.contract.contract import Contract
+from tickgate.errors import Denied, TickgateError, Unreachable
+from tickgate.stream import topics
+from tickgate.stream.clock import Clock
+from tickgate.stream.cluster import DENIED, reaching
+from tickgate.stream.commit import Aborted, Committer, Lost
+from tickgate.stream.connection import Connection
+from tickgate.stream.desk import Desk
+from tickgate.stream.output import Output
+from tickgate.stream.partition import Partition, remembers
+from tickgate.stream.pulse import Pulse
+from tickgate.stream.restore import check_partition_count, restore
+from tickgate.stream.site import Options, Site
+from tickgate.stream.source import Source
+from tickgate.stream.succession import Succession
+from tickgate.stream.watchers import Watcher
+
+log = structlog.get_logger()
+
+_IDLE_SECONDS = 0.1
+_ALONE_SECONDS = 10.0
+_REBALANCE = {
+    KafkaError.ILLEGAL_GENERATION,
+    KafkaError.UNKNOWN_MEMBER_ID,
+    KafkaError.REBALANCE_IN_PROGRESS,
+    KafkaError.FENCED_INSTANCE_ID,
+}
+_REFUSALS = {
+    KafkaError.MSG_SIZE_TOO_LARGE: "raise max.message.bytes on clean and quarantine",
+    KafkaError.RECORD_LIST_TOO_LARGE: "raise segment.bytes on clean and quarantine",
+    KafkaError.INVALID_TIMESTAMP: "raise message.timestamp.before.max.ms and .after.max.ms on clean",
+    KafkaError.INVALID_RECORD: "see the broker's log for what it checks",
+}
+_MOST_ABORTS = 5
+
+
+class Gate:
+    def __init__(
+        self,
+        contract: Contract,
+        connection: Connection,
+        options: Options,
+        watchers: list[Watcher] | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        self.site = site = Site(contract, connection, options, clock or Clock())
+        self.instance = f"{site.group}.{secrets.token_hex(6)}"
+        """Its client id in the group, and its transactional id."""
+        self.partitions: dict[int, Partition] = {}
+        self.last_partitions: list[Partition] = []
+        """Those that it had when it stopped."""
+        self.succession = Succession(site)
+        self.trouble: str | None = None
+        """What the gate is waiting out."""
+        self._watchers = watchers or []
+        self._source = Source(site, self.instance, self._drop)
+        self._committer = Committer(connection, self.instance)
+        self._desk = Desk(site)
+        self._pulse = Pulse(site, self.instance)
+        self._restoring: Generator[None, None, list[Partition]] | None = None
+        self._pending: list[Output] = []
+        self._aborts = 0
+
+    @property
+    def ready(self) -> bool:
+        source = self._source
+        return (
+            source.membership is not None and not self.trouble and source.assigned == self.partitions.keys()
+        )
+
+    def run(self, stop: Event) -> None:
+        try:
+            self.start()
+            while not stop.is_set() and not (self.site.options.until_caught_up and self.caught_up):
+                self.step()
+            self.finish()
+        finally:
+            self.close()
+
+    def start(self) -> None:
+        site = self.site
+        with reaching(site.connection):
+            site.cluster.reach()
+            if site.options.embedded:
+                site.partition_count = topics.partition_count(site.cluster, site.topics.raw)
+            else:
+                site.partition_count = topics.ensure(site.cluster, site.topics, site.clock)
+        self._source.join()
+        log.info("started", contract=site.contract.name, group=site.group, partitions=site.partition_count)
+
+    def step(self) -> None:
+        """One turn: at most one transaction. An outage makes it wait a little, and return."""
+        try:
+            if not self._committer.ready:
+                self._committer.open()
+            if self._pending:
+                # Only a poll can tell which of their partitions are still ours.
+                self._source.poll(self.partitions, _IDLE_SECONDS, most=1)
+            else:
+                self._work()
+            self._commit()
+        except KafkaException as failure:
+            self._wait_out(failure.args[0])
+            self.site.clock.sleep(_IDLE_SECONDS)
+
+    def finish(self) -> None:
+        """Tell subscribers that the partitions are left alone. Nothing is lost if this fails."""
+        if self._committer.ready and not self._pending and not self.trouble:
+            for part in self.partitions.values():
+                self._pulse.beat(part, stopped=True)
+            self._commit()
+
+    def close(self) -> None:
+        self.last_partitions = list(self.partitions.values())
+        self._abandon_restore()
+        self._source.close()
+        self._desk.close()
+        self._committer.close()
+
+    @property
+    def caught_up(self) -> bool:
+        source, desk = self._source, self._desk
+        if not self.ready or self._pending or source.joined_at is None:
+            return False
+        if not source.assigned:
+            # A member that joins a busy group is given its share a moment later.
+            return self.site.clock.elapsed() - source.joined_at > _ALONE_SECONDS
+        return all(
+            desk.has_read(part) and not desk.busy(part) and (part.engine.stopped or part.drained)
+            for part in self.partitions.values()
+        )
+
+    def _work(self) -> None:
+        partitions, site = self.partitions, self.site
+        busy = self._restoring or any(map(self._desk.busy, partitions.values()))
+        self._source.steer(partitions)
+        self._source.poll(partitions, 0.001 if busy else _IDLE_SECONDS)
+        if any(part.has_output for part in partitions.values()):
+            # Left by a turn that an outage cut short. Commands and contracts need a transaction's start.
+            return
+        if self._pulse.survey_due and partitions:
+            self._pulse.survey(partitions)
+            self._count_partitions()
+        if self.succession.apply(partitions):
+            for number in partitions:
+                self._desk.interrupt(number)
+            self._abandon_restore()
+            return
+        self._aside(self._serve_desk)
+        symbols = self._symbols()
+        site.intake.judge(list(partitions.values()), site.partition_count)
+        if self._symbols() > symbols and remembers(site.contract):
+            self._confirm_partition_count()
+        for part in partitions.values():
+            self._pulse.tend(part)
+        if not self._source.assigned:
+            self.trouble = None
+        self._aside(self._restore)
+
+    def _aside(self, work: Callable[[], None]) -> None:
+        """Work whose outage must not hold up the live ticks."""
+        try:
+            work()
+        except KafkaException as failure:
+            self._wait_out(failure.args[0])
+
+    def _serve_desk(self) -> None:
+        try:
+            self._desk.serve(self.partitions)
+        except Unreachable as error:
+            if isinstance(error, Denied):
+                raise
+            log.warning("a release waits for the schema registry", error=str(error))
+            self.site.clock.sleep(_IDLE_SECONDS)
+
+    def _restore(self) -> None:
+        if self._restoring is None and (missing := sorted(self._source.assigned - self.partitions.keys())):
+            self._restoring = restore(self.site, missing, self._committer, self._source.settle)
+        steps, self._restoring = self._restoring, None
+        if steps is not None:
+            try:
+                next(steps)
+                self._restoring = steps
+            except StopIteration as done:
+                for part in done.value:
+                    self.partitions[part.number] = part
+                    self.succession.inform(part)
+                    self._desk.add(part)
+                    self._pulse.beat(part)
+
+    def _abandon_restore(self) -> None:
+        if self._restoring:
+            self._restoring.close()
+            self._restoring = None
+
+    def _symbols(self) -> int:
+        symbol = self.site.contract.symbol
+        return sum(len(part.engine.mind.store.groups(symbol)) for part in self.partitions.values())
+
+    def _count_partitions(self) -> None:
+        site = self.site
+        site.partition_count = site.cluster.partitions(site.topics.raw) or site.partition_count
+        for part in self.partitions.values():
+            check_partition_count(site, part)
+
+    def _confirm_partition_count(self) -> None:
+        """A symbol new to its partition may have moved there, in which case its verdicts must not stand."""
+        confirmed = False
+        try:
+            confirmed = self.site.cluster.partitions(self.site.topics.raw) == self.site.partition_count
+        finally:
+            if not confirmed:
+                self._drop_all()
+
+    def _commit(self) -> None:
+        self._pending = self._pending or [out for part in self.partitions.values() if (out := part.seal())]
+        if not self._pending or self._source.membership is None:
+            return
+        began = self.site.clock.elapsed()
+        try:
+            self._committer.commit(self._pending, self._source.membership)
+        except Aborted as abort:
+            self._after_abort(abort.error)
+        except Lost as loss:
+            self._drop_all()
+            self._wait_out(loss.error)
+        else:
+            outputs, self._pending, self._aborts = self._pending, [], 0
+            if self.trouble:
+                log.info("going on", dataset=self.site.contract.dataset)
+                self.trouble = None
+            for watcher in self._watchers:
+                watcher.committed(outputs, self.site.clock.elapsed() - began)
+
+    def _after_abort(self, error: KafkaError) -> None:
+        if error.code() in _REBALANCE:
+            log.debug("aborted for a rebalance", error=error.name())
+            return
+        if error.code() in _REFUSALS:
+            places = ", ".join(
+                f"{out.contract.topics.raw}/{out.partition} before {out.offset}" for out in self._pending
+            )
+            raise TickgateError(
+                f"Kafka refuses a message from {places}: {self.site.connection.describe(error)}. "
+                f"Nothing is lost: {_REFUSALS[error.code()]}, and start the gate again"
+            )
+        self._wait_out(error)
+        self._aborts += 1
+        if self._aborts >= _MOST_ABORTS:
+            # A topic may be gone. Taking the partitions afresh checks them all.
+            self._aborts = 0
+            self._drop_all()
+            self._committer.close()
+
+    def _wait_out(self, error: KafkaError) -> None:
+        text = self.site.connection.describe(error)
+        if error.code() in DENIED:
+            raise Denied(f"Kafka denies the gate of group {self.site.group} a right that it needs: {text}")
+        if error.code() in (
+            KafkaError.UNKNOWN_TOPIC_OR_PART,
+            KafkaError._UNKNOWN_PARTITION,
+            KafkaError._NOENT,
+        ):
+            self._drop_all()
+        if text != self.trouble:
+            log.warning("waiting for Kafka", dataset=self.site.contract.dataset, error=text)
+        self.trouble = text
+
+    def _drop(self, number: int) -> None:
+        """Forget a partition, with whatever of it is not committed."""
+        self._abandon_restore()
+        self._pending = [output for output in self._pending if output.partition != number]
+        if part := self.partitions.pop(number, None):
+            self._source.stop_reading(number)
+            self._desk.remove(number)
+            self._pulse.forget(part)
+            for watcher in self._watchers:
+                watcher.dropped(part)
+
+    def _drop_all(self) -> None:
+        for number in list(self.partitions):
+            self._drop(number)

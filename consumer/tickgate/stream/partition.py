@@ -1,0 +1,230 @@
+"""One partition in the gate's hands: its engine, the messages that wait, and what it has to write."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+import tickgate
+from tickgate.columns import BROKEN_STREAM
+from tickgate.contract.contract import Contract
+from tickgate.contract.kinds.base import RowRule
+from tickgate.contract.kinds.freshness import Freshness
+from tickgate.gate.batch import Batch
+from tickgate.gate.engine import Engine
+from tickgate.gate.rejecting import count_rejects
+from tickgate.gate.slices import MAX_MESSAGES
+from tickgate.gate.verdicts import CLEAN, Verdicts
+from tickgate.runs import NEVER
+from tickgate.stream.clock import Clock, iso
+from tickgate.stream.journal import Journal
+from tickgate.stream.messages import Messages
+from tickgate.stream.output import Judged, Output
+
+LEDGER_FORMAT = 1
+_SLICE_GRACE = 0.25
+
+
+class Partition:
+    def __init__(self, engine: Engine, journal: Journal, clock: Clock) -> None:
+        self.number = engine.partition
+        self.engine, self.journal, self._clock = engine, journal, clock
+        self.notes = engine.mind.store.notes("partition")
+        """Saved with the engine: `offset` on raw, `control` for commands, and what the partition is pinned to."""
+        self.waiting = Messages()
+        """Consumed, and not yet judged: in an open slice, behind a halt, or for want of a schema."""
+        self.commands: deque[tuple[int, bytes]] = deque()
+        self.ends: dict[str, int] = {}
+        """By role, an end that each topic has had."""
+        self.eof: int | None = None
+        """Raw's end, while nothing has come since it was reached."""
+        self._frames: list[pl.DataFrame] = []
+        """The leading waiting messages, decoded."""
+        self._slice_began = 0.0
+        self._output: Output | None = None
+
+    @property
+    def contract(self) -> Contract:
+        return self.engine.contract
+
+    @property
+    def offset(self) -> int:
+        """The first offset of raw that has no outcome yet."""
+        return int(self.notes["offset"])
+
+    @property
+    def next_offset(self) -> int:
+        """The first offset of raw that has not been consumed."""
+        return self.waiting.offsets[-1] + 1 if len(self.waiting) else self.offset
+
+    @property
+    def undecoded(self) -> Messages:
+        return self.waiting[sum(map(len, self._frames)) :]
+
+    @property
+    def output(self) -> Output:
+        self._output = self._output or Output(self.contract, self.number)
+        return self._output
+
+    @property
+    def has_output(self) -> bool:
+        return self._output is not None
+
+    @property
+    def drained(self) -> bool:
+        return self.eof is not None and not len(self.waiting)
+
+    def passed(self, offset: int) -> bool:
+        """Whether every message before this offset has its outcome."""
+        return (self.waiting.offsets[0] if len(self.waiting) else max(self.offset, self.eof or 0)) >= offset
+
+    def skip_markers(self) -> None:
+        """Transaction markers at raw's end would otherwise count as lag, and as a loss once they expire."""
+        if self.drained and self.eof is not None and self.eof > self.offset:
+            self.notes["offset"] = self.eof
+
+    def jump(self, offset: int) -> None:
+        """Go on elsewhere in raw, as an operator has allowed."""
+        before, self.notes["offset"] = self.offset, offset
+        self.waiting, self._frames = Messages(), []
+        self.write("gap", after=before)
+
+    def receive(self, messages: Messages) -> None:
+        if messages.offsets[0] < self.next_offset:
+            messages = messages[sum(offset < self.next_offset for offset in messages.offsets) :]
+        self.waiting = Messages.join([self.waiting, messages])
+
+    def adopt(self, contract: Contract, without: Mapping[str, str]) -> None:
+        """Must be called between transactions, so that one output has one contract."""
+        self.engine.adopt(contract, without)
+        self._frames = []
+        self.pin()
+
+    def pin(self) -> None:
+        contract = self.contract
+        pinned = {
+            "version": contract.version,
+            "fingerprint": contract.fingerprint,
+            "reference": contract.reference_digest,
+            "data_version": contract.data_version,
+            "topics": {
+                role: getattr(contract.topics, role) for role in ("raw", "clean", "quarantine", "control")
+            },
+            "without": dict(self.engine.sifter.without),
+        }
+        if self.notes.get("contract") != pinned:
+            self.notes["contract"] = pinned
+            self.write("contract", reference=contract.reference_digest, without=pinned["without"])
+
+    def judge(self, batch: Batch, denied: list[str], closed: bool = False) -> None:
+        """Give the leading waiting messages their outcomes."""
+        began, now = self._clock.elapsed(), self._clock.now()
+        verdicts = self.engine.judge(batch, now)
+        self.tell(verdicts.events)
+        done, self.waiting = self.waiting[: verdicts.judged], self.waiting[verdicts.judged :]
+        if not verdicts.judged:
+            return
+        batch = batch[: verdicts.judged]
+        count_rejects(self.engine.mind, batch, verdicts, now)
+        account = self.output.route(done, verdicts)
+        self.landed(batch, verdicts, released=False)
+        self.notes["offset"] = done.offsets[-1] + 1
+        extra = {"denied": denied, "closed": closed}
+        self.write(
+            "stretch",
+            first=done.offsets[0],
+            last=done.offsets[-1],
+            **account,
+            seconds=round(self._clock.elapsed() - began, 6),
+            **{name: value for name, value in extra.items() if value},
+        )
+
+    def landed(self, batch: Batch, verdicts: Verdicts, released: bool) -> None:
+        """Note how far event time has run ahead of clean's timestamps, which says where on clean to seek a tick."""
+        self.output.judged.append(Judged(batch, verdicts, released))
+        clean = verdicts.fate == CLEAN
+        if self.contract.time and clean.any():
+            stamps = batch.stamps[clean]
+            # Where the timestamp is ours, it is a little later than this.
+            stamps[released | (stamps == NEVER)] = self._clock.now()
+            lead = int((batch.times[clean] - stamps).max())
+            if lead > self.notes.get("lead", NEVER):
+                self.notes["lead"] = lead
+
+    def gather(self, frame: pl.DataFrame, denied: list[str]) -> None:
+        """In strict mode: add decoded messages to the open slice, and judge the slices that they end."""
+        if not self._frames:
+            self._slice_began = self._clock.elapsed()
+        # A slice's first tick is as late as any in it, so it stands for them all.
+        probe = pl.concat([self._frames[0][:1], frame], how="diagonal") if self._frames else frame
+        self._frames.append(frame)
+        if self.engine.whole(probe) or len(self.waiting) >= MAX_MESSAGES:
+            self._judge_slices(denied, close=False)
+
+    def close_slice(self, at_once: bool = False) -> None:
+        """End a slice that has had its time, if there is no backlog that could belong to it."""
+        due = self._clock.elapsed() - self._slice_began >= (self.contract.slice or 0) / 1e9 + _SLICE_GRACE
+        if self._frames and self.eof is not None and (due or at_once) and not len(self.undecoded):
+            self._judge_slices([], close=True)
+
+    def _judge_slices(self, denied: list[str], close: bool) -> None:
+        frame = pl.concat(self._frames, how="diagonal", rechunk=True)
+        batch = self.engine.sifter.sift(frame)
+        whole = len(batch) if close else self.engine.whole_of(batch)
+        self.judge(batch[:whole], denied, close)
+        self._frames = [frame[whole:]] if whole < len(frame) and not self.engine.stopped else []
+        self._slice_began = self._clock.elapsed()
+
+    def break_off(self, reason: str, **facts: Any) -> None:
+        """Halt for a fault of the stream itself."""
+        self._frames = []
+        self.engine.stop(BROKEN_STREAM, reason, self.offset, **facts)
+
+    def write(self, kind: str, **facts: Any) -> None:
+        """Add an entry to the ledger."""
+        clock = self.engine.mind.live.clock
+        self.output.ledger.append(
+            {
+                "format": LEDGER_FORMAT,
+                "kind": kind,
+                "partition": self.number,
+                **facts,
+                "offset": self.offset,
+                "clock": None if clock == NEVER else clock,
+                "partitions": self.notes["first_partitions"],
+                "contract": self.contract.name,
+                "fingerprint": self.contract.fingerprint,
+                "gate": tickgate.__version__,
+            }
+        )
+
+    def tell(self, events: list[dict[str, Any]]) -> None:
+        if events:
+            self.output.events += events
+
+    def announce(self, event: str, event_id: str, **facts: Any) -> None:
+        """An event that is not a breaker's."""
+        self.engine.breakers.events.append({"event": event, "id": event_id, **facts})
+
+    def seal(self) -> Output | None:
+        """All that there is to commit, if anything."""
+        self.tell(self.engine.take_events())
+        for hold in self.engine.mind.holds.unanchored():
+            self.engine.breakers.amend(hold["id"], _anchor=self.ends.get("quarantine", 0))
+        if self._output is None:
+            return None
+        output, self._output = self._output, None
+        output.offset, output.now = self.offset, self._clock.now()
+        at = iso(output.now)
+        for entry in (*output.events, *output.ledger):
+            entry["at"] = at
+        output.seal(self.journal.write(self.engine, self._clock.elapsed(), self.ends.get("state", 0)))
+        return output
+
+
+def remembers(contract: Contract) -> bool:
+    """Whether a verdict depends on a symbol's other ticks, which must then share its partition."""
+    return contract.dedup is not None or any(
+        not isinstance(rule, RowRule | Freshness) for rule in contract.rules
+    )

@@ -1,0 +1,120 @@
+"""Reading topics outside the consumer group: state, control, quarantine and clean."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+
+import polars as pl
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+
+from tickgate.contract.contract import Contract
+from tickgate.errors import Denied
+from tickgate.stream.cluster import DENIED, Cluster, Place, reaching
+from tickgate.stream.connection import Connection
+from tickgate.stream.messages import Messages
+from tickgate.stream.topics import partition_count
+from tickgate.wire.decode import Decoder
+
+_STALL_READS = 300
+_WAIT = 0.1
+
+
+class Reader:
+    """Reads committed records of chosen partitions, and knows how far it has come."""
+
+    def __init__(self, connection: Connection, starts: Mapping[Place, int] = {}) -> None:
+        # A start that has been deleted meanwhile is seen by the callers, which compare offsets or counts.
+        settings = {
+            "auto.offset.reset": "earliest",
+            **({"group.id": connection.group} if connection.group else {}),
+        }
+        self._consumer = connection.consumer(**settings)
+        self.positions: dict[Place, int] = {}
+        """The next offset of each partition, past transaction markers too."""
+        self.add(starts)
+
+    def add(self, starts: Mapping[Place, int]) -> None:
+        self.remove([place for place in starts if place in self.positions])
+        if starts:
+            self._consumer.incremental_assign([TopicPartition(*place, at) for place, at in starts.items()])
+            self.positions.update(starts)
+
+    def remove(self, places: list[Place]) -> None:
+        if places := [place for place in places if self.positions.pop(place, None) is not None]:
+            self._consumer.incremental_unassign([TopicPartition(*place) for place in places])
+
+    def reached(self, ends: Mapping[Place, int]) -> bool:
+        return all(self.positions[place] >= end for place, end in ends.items())
+
+    def read(self, most: int, wait: float = _WAIT) -> list[Message]:
+        """What has arrived, after waiting that long for a first record."""
+        arrived = self._consumer.consume(most, 0)
+        if not arrived and wait and (first := self._consumer.poll(wait)) is not None:
+            arrived = [first, *self._consumer.consume(most, 0)]
+        records = []
+        for message in arrived:
+            error = message.error()
+            place = (message.topic() or "", message.partition() or 0)
+            if error is None and place in self.positions:
+                self.positions[place] = (message.offset() or 0) + 1
+                records.append(message)
+            elif error is None:
+                continue
+            elif error.code() == KafkaError._PARTITION_EOF and place in self.positions:
+                self.positions[place] = max(self.positions[place], message.offset() or 0)
+            elif error.code() in DENIED:
+                raise Denied(f"Kafka denies reading {place[0]}: {error.str()}")
+        return records
+
+    def close(self) -> None:
+        self._consumer.close()
+
+
+def read_range(
+    connection: Connection, starts: Mapping[Place, int], ends: Mapping[Place, int], most: int = 20_000
+) -> Iterator[list[Message]]:
+    """The committed records between these offsets, in chunks. Raises `KafkaException` if they stop coming."""
+    ends = {place: end for place, end in ends.items() if starts[place] < end}
+    if not ends:
+        return
+    with closing(Reader(connection, {place: starts[place] for place in ends})) as reader:
+        idle = 0
+        while reader.positions:
+            chunk = reader.read(most)
+            done = [place for place in reader.positions if reader.positions[place] >= ends[place]]
+            if done:
+                chunk = [m for m in chunk if (m.offset() or 0) < ends[m.topic() or "", m.partition() or 0]]
+                reader.remove(done)
+            idle = 0 if chunk or done else idle + 1
+            if idle > _STALL_READS:
+                topic = next(iter(reader.positions))[0]
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"reading {topic} has stalled"))
+            if chunk:
+                yield chunk
+
+
+def read_all(cluster: Cluster, topic: str) -> Iterator[list[Message]]:
+    """All that a `read_committed` reader can see of a topic now."""
+    places = [(topic, number) for number in range(partition_count(cluster, topic))]
+    return read_range(cluster.connection, cluster.starts(places), cluster.ends(places, stable=True))
+
+
+def last_record(cluster: Cluster, place: Place) -> Message | None:
+    start, end = cluster.starts([place])[place], cluster.ends([place], stable=True)[place]
+    step = 16
+    while end > start:
+        first, last = max(start, end - step), None
+        for chunk in read_range(cluster.connection, {place: first}, {place: end}):
+            last = chunk[-1]
+        if last is not None:
+            return last
+        end, step = first, step * 8
+    return None
+
+
+def read_topic(connection: Connection, contract: Contract, topic: str) -> Iterator[tuple[int, pl.DataFrame]]:
+    """A topic's ticks as frames, each with its partition."""
+    with reaching(connection):
+        decoder = Decoder(contract, connection.schema_registry())
+        for chunk in read_all(Cluster(connection).reach(), topic):
+            for partition, messages in Messages.by_partition(chunk).items():
+                yield partition, messages.decode_all(decoder)

@@ -1,0 +1,186 @@
+"""Feeds a release from quarantine, a chunk per transaction, so that live ticks never wait long."""
+
+from collections.abc import Generator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import polars as pl
+from confluent_kafka import Message
+
+from tickgate.gate.batch import Batch
+from tickgate.gate.dedup import keyed_by_symbol
+from tickgate.gate.proof import Proof
+from tickgate.gate.release import Release
+from tickgate.gate.verdicts import CLEAN, Verdicts
+from tickgate.runs import Bools, Ints
+from tickgate.stream import envelope
+from tickgate.stream.cluster import Place
+from tickgate.stream.envelope import Rejects
+from tickgate.stream.messages import Messages
+from tickgate.stream.partition import Partition
+from tickgate.stream.reading import Reader
+from tickgate.stream.site import Site
+
+_READ_SECONDS = 0.15
+
+Steps = Generator[None, None, Any]
+
+
+class Releaser:
+    """Each `yield` lets the gate commit. After any exception a new releaser carries on from the stored cursor."""
+
+    def __init__(self, site: Site, part: Partition, release: Release) -> None:
+        self._site, self._part, self._release = site, part, release
+        self._place = (site.topics.quarantine, part.number)
+        self._holds: set[bytes | None] = {hold.encode() for hold in release.holds} or {None}
+        # More than a live batch, or a release might never catch up with its own symbol.
+        self._chunk = site.options.batch_size * 3 // 2 + 1
+        self._clean: Reader | None = None
+
+    def run(self) -> Steps:
+        """Returns the answer to the command."""
+        release, cluster, place = self._release, self._site.cluster, self._place
+        notes = release.notes
+        if "cursor" not in notes:
+            anchors = [hold["_anchor"] for hold in release.holds.values()]
+            notes.update(end=cluster.ends([place])[place], cursor=min(anchors, default=0))
+        try:
+            with closing(Reader(self._site.connection, {place: notes["cursor"]})) as reader:
+                return (yield from self._drain(reader))
+        finally:
+            if self._clean:
+                self._clean.close()
+
+    def _drain(self, reader: Reader) -> Steps:
+        release, place = self._release, self._place
+        rejects = Rejects.of([])
+        while release.retry or release.remaining:
+            if release.proof.complete and not release.retry and release.span()[0] < release.proof.since:
+                release.proof = Proof(keyed_by_symbol(self._part.contract))
+            if release.proof.complete and (refusal := (yield from self._read_clean())):
+                return release.end(refusal)
+            # A hold that still takes live ticks has no end but the topic's.
+            end = release.notes["end"] if release.late else self._site.cluster.ends([place])[place]
+            rejects += self._read(reader, end)
+            at_end = reader.reached({place: end})
+            rejects, needs_proof = self._judge(rejects, at_end)
+            release.notes["cursor"] = rejects.places[0] if len(rejects) else reader.positions[place]
+            if needs_proof:
+                yield
+                if refusal := (yield from self._prove()):
+                    return release.end(refusal)
+            elif at_end and not len(rejects):
+                break
+            elif release.retry or release.remaining:
+                yield
+        return release.end()
+
+    def _read(self, reader: Reader, end: int) -> Rejects:
+        clock = self._site.clock
+        records: list[Message] = []
+        deadline = clock.elapsed() + _READ_SECONDS
+        while not reader.reached({self._place: end}) and len(records) < self._chunk:
+            records += reader.read(self._chunk - len(records), 0.02)
+            if clock.elapsed() > deadline:
+                break
+        rejects = Rejects.of(records, self._holds)
+        if self._release.late and len(rejects) and rejects.places[-1] >= end:
+            return rejects[: sum(at < end for at in rejects.places)]
+        return rejects
+
+    def _sift(self, messages: Messages) -> Batch:
+        return self._part.engine.sifter.sift(messages.decode_all(self._site.intake.decoder))
+
+    def _judge(self, rejects: Rejects, at_end: bool) -> tuple[Rejects, bool]:
+        """Returns those that are left, and whether they wait for the proof."""
+        release, part = self._release, self._part
+        if len(rejects) and release.retry:
+            chosen = release.chooses(self._sift(rejects.originals), rejects.rules())
+            rejects = rejects.take(np.flatnonzero(chosen).tolist())
+        if not len(rejects):
+            return rejects, False
+        batch = self._sift(rejects.originals)
+        if release.command.command == "replay" and not at_end:
+            batch = batch[: part.engine.whole_of(batch)]
+        holds = rejects.column(envelope.HOLD).fill_null(release.command.id)
+        verdicts, needs_proof = release.judge(batch, holds.to_list(), rejects.rules())
+        if done := verdicts.judged:
+            self._route(rejects[:done], batch[:done], verdicts, holds.cast(pl.Binary).to_list())
+        return rejects[done:], needs_proof
+
+    def _route(self, rejects: Rejects, batch: Batch, verdicts: Verdicts, names: list[bytes]) -> None:
+        release, part = self._release, self._part
+        part.landed(batch, verdicts, released=True)
+        messages = rejects.originals
+        if release.retry:
+            # A reject that fails again is in quarantine already.
+            rows = np.flatnonzero(verdicts.fate == CLEAN)
+            messages, verdicts = (
+                messages.take(rows.tolist()),
+                Verdicts(verdicts.fate[rows], verdicts.serials[rows]),
+            )
+        account = part.output.route(messages, verdicts, names)
+        span = [rejects.places[0], rejects.places[-1]]
+        part.write("release", command=release.command.id, quarantine=span, **account)
+
+    def _prove(self) -> Steps:
+        """Read the stretch of clean where a twin could be. Returns why not, if the release cannot go on."""
+        release, site = self._release, self._site
+        proof = release.proof
+        if release.retry:
+            proof.times = yield from self._survey()
+            proof.since, proof.until = int(proof.times[0]), int(proof.times[-1])
+        else:
+            proof.since, proof.until = release.span()
+        moved = self._part.notes["partitions"] != self._part.notes["first_partitions"]
+        places = site.places("clean", range(site.partition_count) if moved else [self._part.number])
+        stamp = 0 if moved else (proof.since - self._part.notes.get("lead", 0)) // 10**6 - 1
+        starts, found = site.cluster.starts(places), site.cluster.at_time(places, stamp)
+        if any(0 < starts[place] >= found[place] for place in places):
+            return self._give_up(f"{site.topics.clean} no longer reaches back to these ticks' time")
+        if self._clean:
+            self._clean.close()
+        self._clean = Reader(site.connection, found)
+        refusal = yield from self._read_clean()
+        proof.complete = not proof.expired
+        return refusal
+
+    def _give_up(self, why: str) -> str | None:
+        """Ticks that go ahead of their symbol's newer ones need the proof for few; those stay late."""
+        self._release.proof.expired, self._release.proof.complete = True, False
+        return f"{why}, so they cannot be proved new" if self._release.late else None
+
+    def _read_clean(self) -> Steps:
+        """Bring the proof up to clean's end, with no commit between that and the caller's next step."""
+        reader, clock = self._clean, self._site.clock
+        assert reader
+        while True:
+            ends: dict[Place, int] = self._site.cluster.ends(reader.positions)
+            deadline = clock.elapsed() + 2 * _READ_SECONDS
+            while not reader.reached(ends) and clock.elapsed() <= deadline:
+                ticks = Messages.of(reader.read(self._chunk, 0.02))
+                if len(ticks):
+                    ticks.headers = [envelope.split(headers)[0] for headers in ticks.headers]
+                    batch = self._sift(ticks)
+                    if batch.faulty.any():
+                        return self._give_up("the present contract cannot read clean's ticks from that time")
+                    self._release.learn(batch)
+            if reader.reached(ends):
+                return None
+            yield
+
+    def _survey(self) -> Generator[None, None, Ints]:
+        """The event times of the rejects that a retry has yet to judge, and that the row rules would pass."""
+        release, mind = self._release, self._part.engine.mind
+        end, times = release.notes["end"], []
+        with closing(Reader(self._site.connection, {self._place: release.notes["cursor"]})) as reader:
+            while not reader.reached({self._place: end}):
+                if len(rejects := self._read(reader, end)):
+                    batch = self._sift(rejects.originals)
+                    hopeful: Bools = release.chooses(batch, rejects.rules()) & ~batch.faulty
+                    for rule in mind.final_rules:
+                        hopeful &= ~batch.broken.get(rule, np.False_)
+                    times.append(np.unique(batch.times[hopeful]))
+                yield
+        return np.unique(np.concatenate(times))

@@ -1,0 +1,198 @@
+"""Taking partitions over: end the last owner's transaction, read the state, and check that it fits."""
+
+import json
+from collections.abc import Callable, Generator
+from contextlib import closing
+from typing import Any
+
+import structlog
+from confluent_kafka import KafkaException
+
+from tickgate.contract.contract import Contract
+from tickgate.contract.registry import version_key
+from tickgate.errors import InputError
+from tickgate.gate.engine import Engine
+from tickgate.gate.saved import Saved
+from tickgate.stream import topics
+from tickgate.stream.commit import Committer
+from tickgate.stream.journal import Journal
+from tickgate.stream.partition import Partition, remembers
+from tickgate.stream.reading import Reader, last_record
+from tickgate.stream.site import Site
+
+log = structlog.get_logger()
+
+_UNKNOWN_LEAD = 2**62
+MOVED = (
+    "{topic} had {before} partitions and has {after}, so symbols have moved away from what is remembered of them. "
+    "After `resume`, a moved symbol's ticks from before that moment are dedup.late"
+)
+
+
+def restore(
+    site: Site, numbers: list[int], committer: Committer, settle: Callable[[list[int]], None]
+) -> Generator[None, None, list[Partition]]:
+    """Yields whenever the gate should see to its other work. After a `KafkaException`, start again.
+
+    `settle` returns once no transaction has offsets pending for these partitions.
+    """
+    cluster, began = site.cluster, site.clock.elapsed()
+    if not site.options.embedded:
+        site.partition_count = topics.ensure(cluster, site.topics, site.clock)
+    _fence_dead_owners(site, numbers, committer)
+    # In this order: only once the last owner is done are the ends, and the offsets, final.
+    settle(numbers)
+    committed = cluster.committed(site.group, site.topics.raw, numbers)
+    places = site.places("state", numbers)
+    starts, ends = cluster.starts(places), cluster.ends(places)
+    journals = {number: Journal() for number in numbers}
+    if ends := {place: end for place, end in ends.items() if starts[place] < end}:
+        with closing(Reader(site.connection, {place: starts[place] for place in ends})) as reader:
+            while not reader.reached(ends):
+                for record in reader.read(200, 0.02):
+                    journals[record.partition() or 0].read(record)
+                yield
+    partitions = [_open(site, number, journals[number], committed.get(number)) for number in numbers]
+    for role in ("quarantine", "state", "control"):
+        for (_, number), end in cluster.ends(site.places(role, numbers)).items():
+            partitions[numbers.index(number)].ends[role] = end
+    for part in partitions:
+        part.notes.setdefault("control", part.ends["control"])
+        log.info(
+            "partition taken",
+            dataset=site.contract.dataset,
+            partition=part.number,
+            offset=part.offset,
+            keys=len(part.engine.mind.keys.ring),
+            seconds=round(site.clock.elapsed() - began, 2),
+        )
+    return partitions
+
+
+def _fence_dead_owners(site: Site, numbers: list[int], committer: Committer) -> None:
+    """An owner that has left the group can commit nothing more, so ending its transaction only saves time."""
+    committed = site.cluster.committed(site.group, site.topics.raw, numbers)
+    owners = {owner for _, owner in committed.values() if owner.startswith(f"{site.group}.")}
+    try:
+        for owner in sorted(owners and owners - site.cluster.members(site.group)):
+            committer.fence(owner)
+    except KafkaException as failure:
+        log.warning(
+            "waiting for the last owner's transaction", error=site.connection.describe(failure.args[0])
+        )
+
+
+def _open(site: Site, number: int, journal: Journal, committed: tuple[int, str] | None) -> Partition:
+    if journal.saved.complete:
+        _check_pins(site, number, dict(journal.saved.store.notes("partition")))
+    else:
+        journal.saved = Saved()
+    engine = Engine(site.contract, site.without, recorded=False, partition=number, saved=journal.saved)
+    part = Partition(engine, journal, site.clock)
+    if not part.notes:
+        _begin(site, part, committed)
+    elif committed is None or committed[0] != part.offset:
+        log.warning(
+            "the group's offset differs from the gate's state, which decides; use --backfill to judge ticks again",
+            partition=number,
+            group_offset=committed and committed[0],
+            offset=part.offset,
+        )
+    part.pin()
+    check_partition_count(site, part)
+    return part
+
+
+def check_partition_count(site: Site, part: Partition) -> None:
+    before, after = part.notes["partitions"], site.partition_count
+    halt = part.engine.halt
+    if before == after or (halt and not halt["_skip"]):
+        return
+    if remembers(site.contract):
+        known = len(part.engine.mind.store.groups(site.contract.symbol))
+        part.break_off(
+            MOVED.format(topic=site.topics.raw, before=before, after=after), _known=known, _moved=after
+        )
+    else:
+        part.notes["partitions"] = after
+
+
+def _begin(site: Site, part: Partition, committed: tuple[int, str] | None) -> None:
+    """A partition without state is new, or was added to raw, or has lost its state."""
+    own, first = (_last_entry(site, number) for number in (part.number, 0))
+    count = (own or first or {}).get("partitions", site.partition_count)
+    added = own is None and part.number >= count
+    part.notes.update(
+        dataset=site.contract.dataset,
+        group=site.group,
+        first_partitions=count,
+        partitions=count if added else site.partition_count,
+    )
+    if own is None and not (committed and committed[1].startswith(f"{site.group}.")):
+        place = (site.topics.raw, part.number)
+        part.notes["offset"] = (
+            site.cluster.starts([place])[place] if added else site.first_offsets([part.number])[part.number]
+        )
+        part.write("start")
+        return
+    part.notes.update(offset=own["offset"] if own else committed and committed[0], lead=_UNKNOWN_LEAD)
+    # Without a ledger, no tick can have landed with a later time than this.
+    clock = own["clock"] if own else site.clock.now() + 60 * 10**9
+    if clock is not None:
+        part.engine.mind.keys.raise_floor(clock)
+        part.engine.mind.live.clock = clock
+    part.write("start", state_lost=True)
+    part.break_off(
+        f"{site.topics.state} has lost this partition's state. Restore that topic and restart the gate, or `resume` "
+        "with no memory: ticks up to the last one judged are then dedup.late, and open holds are forgotten, "
+        "their ticks staying in quarantine"
+    )
+
+
+def _last_entry(site: Site, number: int) -> dict[str, Any] | None:
+    if site.options.embedded or (record := last_record(site.cluster, (site.topics.ledger, number))) is None:
+        return None
+    try:
+        entry = json.loads(record.value() or b"")
+        return {name: entry[name] for name in ("offset", "clock", "partitions")}
+    except (ValueError, KeyError, TypeError):
+        raise InputError(
+            f"{site.topics.ledger}/{number}/{record.offset()} is not a ledger entry: give the gate a topic of its own"
+        ) from None
+
+
+def _check_pins(site: Site, number: int, notes: dict[str, Any]) -> None:
+    contract, pinned = site.contract, notes["contract"]
+    where = f"{site.topics.state}/{number}"
+    if (notes["dataset"], pinned["topics"]["raw"]) != (contract.dataset, site.topics.raw):
+        raise InputError(
+            f"{where} is the state of dataset {notes['dataset']} on {pinned['topics']['raw']}: "
+            "give this one a state topic and a ledger of its own"
+        )
+    if notes["group"] != site.group:
+        raise InputError(
+            f"{where} belongs to the group {notes['group']}, and two groups would each pass every tick: "
+            f"run with -G {notes['group']}"
+        )
+    if problem := cannot_follow(contract, pinned):
+        raise InputError(f"{where}: {problem}")
+    for role in ("quarantine", "control"):
+        if pinned["topics"][role] != getattr(site.topics, role):
+            raise InputError(
+                f"{where} refers to offsets in {pinned['topics'][role]}: keep that as the {role} topic"
+            )
+
+
+def cannot_follow(contract: Contract, pinned: dict[str, Any]) -> str | None:
+    """Why a contract may not take over from the pinned one."""
+    if version_key(contract.version) < version_key(pinned["version"]):
+        return (
+            f"version {pinned['version']} is in force, and {contract.name} is older. "
+            "To go back, publish the old rules under a new version"
+        )
+    if contract.data_version != pinned["data_version"] and contract.topics.clean == pinned["topics"]["clean"]:
+        return (
+            f"{contract.topics.clean} holds data_version {pinned['data_version']}, and never mixes two: "
+            f"name a new clean topic for data_version {contract.data_version}"
+        )
+    return None

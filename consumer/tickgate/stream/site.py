@@ -1,0 +1,62 @@
+"""What a gate is told when it starts, and the clients and contract that its parts share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tickgate.contract.contract import Contract
+from tickgate.stream.clock import Clock
+from tickgate.stream.cluster import Cluster, Place
+from tickgate.stream.connection import Connection
+from tickgate.stream.intake import Intake
+from tickgate.wire.decode import Decoder
+
+
+@dataclass(frozen=True)
+class Options:
+    group: str | None = None
+    start: Literal["earliest", "latest"] | int = "earliest"
+    """Where a first run starts; a number is a time in milliseconds."""
+    until_caught_up: bool = False
+    backfill: bool = False
+    batch_size: int = 20_000
+    linger: float = 0.02
+    """Seconds that a batch waits to fill."""
+    embedded: bool = False
+    """The broker is librdkafka's mock, whose topics cannot be made, inspected or trimmed."""
+    known_schemas: list[Mapping[str, Any]] = field(default_factory=list)
+    """Schemas of the dataset's other versions, which single-object framing may name."""
+
+
+class Site:
+    def __init__(self, contract: Contract, connection: Connection, options: Options, clock: Clock) -> None:
+        self.connection, self.options, self.clock = connection, options, clock
+        self.cluster = Cluster(connection)
+        self.topics = contract.topics
+        self.group = options.group or connection.group or f"tickgate.{contract.topics.raw}"
+        self.partition_count = 0
+        self._registry = connection.schema_registry()
+        self._schemas = list(options.known_schemas)
+        self.adopt(contract)
+
+    def adopt(self, contract: Contract) -> None:
+        self.contract = contract
+        self.without = {
+            r.id: "this is a backfill" for r in contract.rules if r.live_only and self.options.backfill
+        }
+        self.intake = Intake(contract, Decoder(contract, self._registry, known=self._schemas), self.clock)
+        if contract.schema.avro not in self._schemas:
+            self._schemas.append(contract.schema.avro)
+
+    def places(self, role: str, partitions: Any) -> list[Place]:
+        return [(getattr(self.topics, role), number) for number in partitions]
+
+    def first_offsets(self, partitions: list[int]) -> dict[int, int]:
+        start, places = self.options.start, self.places("raw", partitions)
+        if isinstance(start, int):
+            found = self.cluster.at_time(places, start)
+        else:
+            found = (
+                self.cluster.starts(places) if start == "earliest" else self.cluster.ends(places, stable=True)
+            )
+        return {number: offset for (_, number), offset in found.items()}

@@ -1,0 +1,155 @@
+"""The consumer of raw: which partitions are ours, which are being read, and from where."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import structlog
+from confluent_kafka import OFFSET_END, KafkaError, KafkaException, Message, TopicPartition
+
+from tickgate.errors import Denied, InputError
+from tickgate.stream.cluster import DENIED
+from tickgate.stream.messages import Messages
+from tickgate.stream.partition import Partition
+from tickgate.stream.site import Site
+
+log = structlog.get_logger()
+
+
+class Source:
+    def __init__(self, site: Site, instance: str, on_loss: Callable[[int], None]) -> None:
+        self._site, self._on_loss = site, on_loss
+        self._consumer = site.connection.consumer(**{"group.id": site.group, "client.id": instance})
+        self.assigned: set[int] = set()
+        self.membership: Any = None
+        """The group generation that gave us `assigned`. A commit under an earlier one is refused by the broker."""
+        self.joined_at: float | None = None
+        self._reading: set[int] = set()
+        self._out_of_range: set[int] = set()
+
+    def join(self) -> None:
+        topics = [self._site.topics.raw]
+        self._consumer.subscribe(topics, on_assign=self._assign, on_revoke=self._revoke, on_lost=self._lose)
+
+    def take(self, numbers: list[int]) -> None:
+        """Read these partitions outside any group."""
+        self._assign(self._consumer, [TopicPartition(self._site.topics.raw, number) for number in numbers])
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def settle(self, numbers: list[int]) -> None:
+        """Wait out transactions that have offsets pending. Raises `KafkaException` if one is still open."""
+        for answer in self._consumer.committed(self._places(numbers), 1.0):
+            if answer.error:
+                raise KafkaException(answer.error)
+
+    def stop_reading(self, number: int) -> None:
+        if number in self._reading:
+            self._reading.remove(number)
+            self._consumer.pause(self._places([number]))
+
+    def steer(self, partitions: Mapping[int, Partition]) -> None:
+        """Read the partitions that can go on, each from just after what it has; and no others."""
+        for number, part in partitions.items():
+            if number in self._out_of_range:
+                self._check_range(part)
+            blocked = part.engine.stopped or len(part.undecoded) >= self._site.options.batch_size
+            if blocked:
+                self.stop_reading(number)
+            elif number not in self._reading:
+                self._consumer.seek(TopicPartition(self._site.topics.raw, number, part.next_offset))
+                self._consumer.resume(self._places([number]))
+                self._reading.add(number)
+                part.eof = None
+
+    def poll(self, partitions: Mapping[int, Partition], wait: float, most: int | None = None) -> None:
+        """Hand the partitions their next messages. Rebalances happen in here."""
+        options, consumer = self._site.options, self._consumer
+        arrived = [] if (first := consumer.poll(wait)) is None else [first]
+        if first is not None and most != 1:
+            arrived += consumer.consume(options.batch_size - 1, 0 if first.error() else options.linger)
+        events = []
+        if arrived and any(map(type(arrived[0]).error, arrived)):
+            events = [message for message in arrived if message.error()]
+            arrived = [message for message in arrived if not message.error()]
+        for number, messages in Messages.by_partition(arrived).items():
+            if number in self._reading:
+                partitions[number].receive(messages)
+                partitions[number].eof = None
+        for event in events:
+            self._handle(event, partitions)
+
+    def _handle(self, event: Message, partitions: Mapping[int, Partition]) -> None:
+        error, number = event.error(), event.partition()
+        assert error is not None
+        if error.code() == KafkaError._PARTITION_EOF:
+            if number in self._reading and (event.offset() or 0) >= partitions[number].next_offset:
+                partitions[number].eof = event.offset()
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+            if number in self._reading:
+                self._out_of_range.add(number)
+        elif error.code() in DENIED:
+            raise Denied(
+                f"Kafka denies reading {self._site.topics.raw} in group {self._site.group}: {error.str()}"
+            )
+        elif error.fatal() or error.code() in (
+            KafkaError._FATAL,
+            KafkaError._BAD_MSG,
+            KafkaError._BAD_COMPRESSION,
+        ):
+            raise InputError(f"cannot read {self._site.topics.raw}: {self._site.connection.describe(error)}")
+        else:
+            log.warning(
+                "consumer", dataset=self._site.contract.dataset, error=self._site.connection.describe(error)
+            )
+
+    def _check_range(self, part: Partition) -> None:
+        if len(part.waiting) and not part.engine.stopped:
+            # What was read in time is judged first.
+            part.eof = part.next_offset
+            return
+        cluster, place = self._site.cluster, (self._site.topics.raw, part.number)
+        start, end = cluster.starts([place])[place], cluster.ends([place])[place]
+        self._out_of_range.remove(part.number)
+        self.stop_reading(part.number)
+        if part.engine.stopped:
+            return
+        if part.offset < start:
+            part.break_off(
+                f"offsets {part.offset} to {start - 1} of {place[0]} were deleted before they were judged. "
+                "`resume` goes on after the gap, and writes it to the ledger",
+                _gap=True,
+            )
+        elif part.offset > end:
+            part.break_off(
+                f"{place[0]} ends at offset {end}, before the gate's {part.offset}: it was truncated or made anew. "
+                "`resume` reads it from its start",
+                _gap=True,
+            )
+
+    def _places(self, numbers: Any) -> list[TopicPartition]:
+        return [TopicPartition(self._site.topics.raw, number) for number in numbers]
+
+    def _assign(self, consumer: Any, places: list[TopicPartition]) -> None:
+        # Only the state can say where to start, so a partition waits at the end until that has been read.
+        consumer.incremental_assign([TopicPartition(at.topic, at.partition, OFFSET_END) for at in places])
+        consumer.pause(places)
+        self.assigned.update(place.partition for place in places)
+        self.joined_at = self._site.clock.elapsed()
+        self._note_membership(consumer)
+
+    def _revoke(self, consumer: Any, places: list[TopicPartition]) -> None:
+        for place in places:
+            for numbers in (self.assigned, self._reading, self._out_of_range):
+                numbers.discard(place.partition)
+            self._on_loss(place.partition)
+        self._note_membership(consumer)
+
+    def _lose(self, consumer: Any, places: list[TopicPartition]) -> None:
+        self._revoke(consumer, places)
+        self.membership = None
+
+    def _note_membership(self, consumer: Any) -> None:
+        # Brokers do not fence a commit that names no member.
+        membership = consumer.consumer_group_metadata()
+        self.membership = membership if consumer.memberid() else None

@@ -1,0 +1,68 @@
+"""Puts a new contract in force between two transactions, or says loudly why not."""
+
+from collections.abc import Mapping
+from queue import SimpleQueue
+
+import structlog
+
+from tickgate.contract.contract import Contract
+from tickgate.stream.partition import Partition
+from tickgate.stream.restore import cannot_follow
+from tickgate.stream.site import Site
+
+log = structlog.get_logger()
+
+RULE = "contract.load"
+
+
+class Succession:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._offers: SimpleQueue[Contract | str] = SimpleQueue()
+        self.problem: str | None = None
+        """Why the newest contract is not the one in force."""
+
+    def offer(self, contract_or_problem: Contract | str) -> None:
+        """May be called from any thread."""
+        self._offers.put(contract_or_problem)
+
+    def apply(self, partitions: Mapping[int, Partition]) -> bool:
+        """Whether the contract changed."""
+        if self._offers.empty():
+            return False
+        site, offer = self._site, self._offers.get()
+        self.problem = offer if isinstance(offer, str) else self._objection(offer)
+        if self.problem:
+            log.error("the new contract is refused", in_force=site.contract.name, error=self.problem)
+        elif isinstance(offer, Contract):
+            site.adopt(offer)
+            for part in partitions.values():
+                part.adopt(offer, site.without)
+            log.info("contract in force", contract=offer.name, fingerprint=offer.fingerprint)
+        for part in partitions.values():
+            self.inform(part)
+        return self.problem is None
+
+    def inform(self, part: Partition) -> None:
+        """Open the alert. Adopting a contract resolves it, as it does that of any rule that the contract lacks."""
+        if self.problem:
+            part.engine.mind.alerts.open(
+                RULE,
+                owner=part.contract.owners["rules"],
+                reason=f"{part.contract.name} stays in force: {self.problem}",
+                offset=part.offset,
+                symbol=None,
+                per=[],
+                group="",
+            )
+
+    def _objection(self, new: Contract) -> str | None:
+        old = self._site.contract
+        if (new.dataset, new.topics) != (old.dataset, old.topics):
+            return f"{new.path} names another dataset or other topics, which takes a restart"
+        pinned = {
+            "version": old.version,
+            "data_version": old.data_version,
+            "topics": {"clean": old.topics.clean},
+        }
+        return cannot_follow(new, pinned)

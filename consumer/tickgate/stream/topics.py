@@ -1,0 +1,111 @@
+"""Creates the gate's topics, and refuses those that would break a promise."""
+
+from dataclasses import asdict
+
+from confluent_kafka import KafkaException
+
+from tickgate.contract.contract import Topics
+from tickgate.errors import InputError, Unreachable
+from tickgate.stream.clock import Clock
+from tickgate.stream.cluster import Cluster, reaching
+from tickgate.stream.connection import MAX_MESSAGE_BYTES, Connection
+
+_FOREVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+_HOUR = "3600000"
+_STATE_BYTES = 1_000_000
+
+
+def ensure_raw(connection: Connection, name: str, partitions: int | None) -> None:
+    with reaching(connection):
+        cluster = Cluster(connection).reach()
+        if cluster.partitions(name) is None:
+            cluster.create(name, partitions or -1, {})
+            _await(cluster, name, 1, Clock())
+
+
+def partition_count(cluster: Cluster, topic: str) -> int:
+    count = cluster.partitions(topic)
+    if count is None:
+        raise InputError(f"there is no topic {topic} at {cluster.connection.brokers}")
+    return count
+
+
+def ensure(cluster: Cluster, topics: Topics, clock: Clock) -> int:
+    """Makes the topics ready, and returns raw's partition count."""
+    if cluster.partitions(topics.raw) is None:
+        cluster.create(topics.raw, -1, {})
+    count = _await(cluster, topics.raw, 1, clock)
+    raw = cluster.settings(topics.raw)
+    if "compact" in raw["cleanup.policy"]:
+        raise InputError(
+            f"{topics.raw} is compacted, so ticks could vanish unjudged: set cleanup.policy=delete"
+        )
+    for role, wanted in _settings(raw).items():
+        topic = asdict(topics)[role]
+        found = cluster.partitions(topic)
+        if found is None:
+            cluster.create(topic, count, wanted)
+        elif found < count:
+            cluster.widen(topic, count)
+        found = _await(cluster, topic, count, clock)
+        if found > count and role == "clean":
+            raise InputError(
+                f"{topic} has {found} partitions and {topics.raw} has {count}: a tick keeps its partition"
+            )
+        if problem := _problem(role, cluster.settings(topic), raw):
+            raise InputError(f"{topic} {problem}")
+    return count
+
+
+def _settings(raw: dict[str, str]) -> dict[str, dict[str, str]]:
+    # Raw's limit is on compressed batches, and a reject gains headers.
+    roomy = {"max.message.bytes": str(MAX_MESSAGE_BYTES + (1 << 20))}
+    stamped = {"message.timestamp.type": "CreateTime"}
+    # Whatever timestamp raw took, clean must take too, however much later. Older brokers have only the last name.
+    limits = [f"message.timestamp.{limit}.max.ms" for limit in ("before", "after")]
+    limits = [name for name in limits if name in raw] or ["message.timestamp.difference.max.ms"]
+    unlimited = {name: str(2**63 - 1) for name in limits if name in raw}
+    kept = {name: raw[name] for name in ("retention.ms", "retention.bytes")}
+    return {
+        "clean": {"cleanup.policy": "delete", **kept, **roomy, **stamped, **unlimited},
+        "quarantine": {**_FOREVER, **roomy},
+        # The lag lets a pager that was down for a while still see an alert that has since been resolved.
+        "control": {
+            "cleanup.policy": "compact",
+            "segment.ms": _HOUR,
+            "min.compaction.lag.ms": _HOUR,
+            **roomy,
+        },
+        "ledger": {**_FOREVER, **roomy},
+        "state": {**_FOREVER, "segment.bytes": str(128 << 20), **roomy},
+    }
+
+
+def _problem(role: str, settings: dict[str, str], raw: dict[str, str]) -> str | None:
+    policy = settings["cleanup.policy"]
+    if role == "control":
+        return None if policy == "compact" else "would forget open holds: set cleanup.policy=compact"
+    if "compact" in policy:
+        return "is compacted, which drops records: set cleanup.policy=delete"
+    if role == "state" and (settings["retention.ms"], settings["retention.bytes"]) != ("-1", "-1"):
+        return "would lose the gate's memory over a quiet spell: set retention.ms=-1 and retention.bytes=-1"
+    if role == "clean" and settings["message.timestamp.type"] != "CreateTime":
+        return "would replace each tick's timestamp: set message.timestamp.type=CreateTime"
+    needed = _STATE_BYTES if role in ("state", "ledger") else int(raw["max.message.bytes"])
+    if int(settings["max.message.bytes"]) < needed:
+        return f"takes smaller messages than the gate may write: set max.message.bytes to {needed} or more"
+    return None
+
+
+def _await(cluster: Cluster, topic: str, partitions: int, clock: Clock) -> int:
+    """A new topic takes a moment to reach every broker."""
+    for _ in range(100):
+        try:
+            if (count := cluster.partitions(topic) or 0) >= partitions:
+                cluster.ends((topic, number) for number in range(count))
+                return count
+        except KafkaException as error:
+            if "LEADER" not in error.args[0].name() and "UNKNOWN" not in error.args[0].name():
+                raise
+        clock.sleep(0.1)
+    raise Unreachable(f"the topic {topic} has partitions without a leader")
