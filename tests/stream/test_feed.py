@@ -106,7 +106,7 @@ def test_a_refused_delivery_fails_with_the_count(tmp_path, kafka):
     rows = f"spot,A,1,{T},2\nspot,{'B' * 900},2,{T + 1000},2\n"
     done = feed(contract, rows, "-b", kafka.bootstrap, "--speed", "0.4")
     assert done.returncode == 1, done.stderr
-    assert "too large" in done.stderr and "1 ticks were delivered" in done.stderr
+    assert "too large" in done.stderr and "Ticks delivered: 1;" in done.stderr
     assert len(messages(kafka, contract.topics.raw)) == 1
 
 

@@ -48,10 +48,12 @@ def feed(
     from tickgate.files.progress import progress_bar
     from tickgate.files.read import TickFile, read_batches
     from tickgate.files.spelling import Spelling
+    from tickgate.observe import log
     from tickgate.stream.connection import Connection
     from tickgate.stream.feed import Feed, Pace
     from tickgate.stream.topics import ensure_raw
 
+    log.configure()
     spelling = Spelling(decimal, time_format, timezone)
     loaded = resolve(contract, registry)
     loaded = loaded if backfill is None else with_backfill(loaded, backfill)

@@ -27,7 +27,6 @@ PATIENCE = {"message.timeout.ms": 30_000}
 _SECOND = 10**9
 _YEAR_1971 = 365 * 86_400 * _SECOND
 _NAP = 0.1
-_TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 
 
 def prefix_for(contract: Contract, connection: Connection) -> bytes:
@@ -171,7 +170,8 @@ class Feed:
     def _fail(self) -> None:
         self.settle()
         error, unsure = self._error, self.sent - self.delivered
-        kind = TickgateError if error and error.code() in _TOO_LARGE else Unreachable
+        # The client wraps the broker's refusal in an error of its own, so only the text tells.
+        kind = TickgateError if error and "too large" in error.str() else Unreachable
         rest = f"; {unsure:,} more were sent but not confirmed" if unsure else ""
         raise kind(
             f"publishing to {self._contract.topics.raw} failed: {error.str() if error else 'no answer'}. "
