@@ -71,9 +71,10 @@ DECIMALS = record(
     b=decimal(38, 18),
     c=decimal(18, 8, size=8),
     d=["null", decimal(20, 0, size=16)],
-    e=decimal(30, 4, size=20),
-    f=array(decimal(9, 9)),
+    e=array(decimal(9, 9)),
 )
+WIDE_DECIMAL = record(a=decimal(30, 4, size=20), b="long")
+"""Apart from the others, since the scan vouches for no message that has one."""
 NESTED = record(
     venue=["null", record("Venue", mic={"type": "fixed", "name": "Mic", "size": 4}, open="boolean")],
     bids=array(

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.wire.cases import DECIMALS, EXTRAS, FLAT, NESTED, TRADE, array, contract_for, decimal, record
+from tests.wire.cases import DECIMALS, EXTRAS, FLAT, NESTED, TRADE, WIDE_DECIMAL, array, contract_for, record
 from tests.wire.oracle import Maker, Reader, mutate
 from tickgate.columns import FAULT, UNDECODABLE, WHY
 from tickgate.wire.decode import Decoder
@@ -20,6 +20,7 @@ PAIRS = {
     "trade": (TRADE, TRADE),
     "flat": (FLAT, FLAT),
     "decimals": (DECIMALS, DECIMALS),
+    "wide decimal": (WIDE_DECIMAL, WIDE_DECIMAL),
     "nested": (NESTED, NESTED),
     "usual extras": (
         TRADE,
@@ -89,8 +90,6 @@ def test_verdicts_and_values_equal_the_obvious_readers_under_any_batch_cuts(tmp_
 
 @pytest.mark.parametrize("avro", [TRADE, FLAT, DECIMALS, NESTED])
 def test_the_scan_vouches_for_most_sound_messages(avro):
-    # A decimal of over 16 bytes is always left in doubt.
-    avro = avro | {"fields": [field for field in avro["fields"] if field["type"] != decimal(30, 4, size=20)]}
     maker = Maker(avro, Random(0))
     batch = Batch([maker.make() for _ in range(2000)])
     assert batch.vouched(parse(avro), np.arange(2000), 0).mean() > 0.5
@@ -109,7 +108,7 @@ def test_writers_and_junk_mixed_in_one_batch_keep_their_order(tmp_path):
     assert raw_rows(whole) == raw_rows(pl.concat(decoder.decode([value], None) for value in values))
 
 
-@pytest.mark.parametrize("avro", [FLAT, DECIMALS, NESTED])
+@pytest.mark.parametrize("avro", [FLAT, DECIMALS, WIDE_DECIMAL, NESTED])
 def test_what_is_encoded_reads_back_the_same(tmp_path, avro):
     contract, maker = contract_for(tmp_path, avro, framing="none"), Maker(avro, Random(5))
     data = [maker.make() for _ in range(300)]

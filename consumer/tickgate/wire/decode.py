@@ -150,9 +150,11 @@ class Decoder:
         if frames[0].height == count:
             return frames[0]
         sound = np.concatenate(places)
-        order = np.full(count, len(sound), np.uint32)
+        order = np.full(count, -1)
         order[sound] = np.arange(len(sound))
-        return pl.concat([*frames, self._empty.clear(1)], rechunk=True)[order]
+        index = pl.Series(order).cast(pl.UInt32, strict=False)  # -1 turns null, and gathers a row of nulls
+        joined = frames[0] if len(frames) == 1 else pl.concat(frames)
+        return pl.DataFrame([column.gather(index) for column in joined])
 
     def _judge_declared(self, frame: pl.DataFrame, declared: dict[tuple[bytes, ...], Places]) -> pl.DataFrame:
         changes: dict[str, tuple[list[int], list[str]]] = defaultdict(lambda: ([], []))

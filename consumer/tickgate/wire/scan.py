@@ -59,7 +59,9 @@ class Batch:
         """Which of these messages are surely one record after `skip` bytes. No part of `root` may be cut."""
         # Without cuts every item takes a byte, so a message of this size is within the limit on items.
         starts, ends = self._starts[rows], self._ends[rows]
-        return np.equal(self._step(root, starts + skip, ends), ends) & (ends - starts <= MAX_ITEMS)
+        sound: NDArray[np.bool_] = self._step(root, starts + skip, ends) == ends
+        sound &= ends - starts <= MAX_ITEMS
+        return sound
 
     def _step(self, node: Node, at: Places, ends: Places) -> Places:
         if (width := node.width) is not None:
