@@ -42,8 +42,7 @@ def feed(
     timezone: Timezone = None,
 ) -> None:
     """Publish files of ticks to the raw topic as Avro, keyed by symbol."""
-    from tickgate.contract.load import with_backfill
-    from tickgate.contract.registry import resolve
+    from tickgate.cli.loading import contract_for
     from tickgate.files.encodable import require_encodable
     from tickgate.files.progress import progress_bar
     from tickgate.files.read import TickFile, read_batches
@@ -55,8 +54,7 @@ def feed(
 
     log.configure()
     spelling = Spelling(decimal, time_format, timezone)
-    loaded = resolve(contract, registry)
-    loaded = loaded if backfill is None else with_backfill(loaded, backfill)
+    loaded = contract_for(contract, registry, backfill)
     pace = None if speed is None else Pace(loaded, speed)
     connection = Connection.of(brokers, properties, properties_file, schema_registry)
     sources = [TickFile(path, loaded, spelling) for path in files]
