@@ -14,6 +14,9 @@ _MODULES: list[str] = [
     "run",
     "check",
     "feed",
+    "status",
+    "answers",
+    "quarantine",
     "contract",
 ]
 

@@ -6,13 +6,16 @@ import typer
 from typer import Argument, Option
 
 from tickgate.cli import options
+from tickgate.cli.target import Target, targeted
 
 
 def register(app: typer.Typer) -> None:
     app.command()(run)
 
 
+@targeted
 def run(
+    target: Target,
     contracts: Annotated[
         list[str], Argument(metavar="CONTRACT...", help="Contract files, or datasets in the registry.")
     ],
@@ -40,13 +43,6 @@ def run(
         int, Option(min=1, max=500_000, help="The most messages in a transaction.")
     ] = 20_000,
     linger: Annotated[str, Option(help="How long a batch waits to fill.")] = "20ms",
-    backfill: options.Backfill = None,
-    registry: options.Registry = options.DEFAULT_REGISTRY,
-    brokers: options.Brokers = None,
-    group: options.Group = None,
-    schema_registry: options.SchemaRegistry = None,
-    properties: options.Properties = None,
-    properties_file: options.PropertiesFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Run the gate between a raw topic and its readers."""
@@ -54,12 +50,11 @@ def run(
     from dataclasses import astuple, replace
     from functools import partial
 
-    from tickgate.cli.loading import contract_for, duration, moment, other_schemas
+    from tickgate.cli.loading import duration, moment, other_schemas
     from tickgate.cli.run_report import report, show
     from tickgate.errors import InputError
     from tickgate.observe.log import configure
     from tickgate.stream.account import Account
-    from tickgate.stream.connection import Connection
     from tickgate.stream.fleet import run_all
     from tickgate.stream.gate import Gate
     from tickgate.stream.reload import Reloader
@@ -67,7 +62,7 @@ def run(
     from tickgate.stream.site import Options
 
     configure()
-    loaders = [partial(contract_for, name, registry, backfill) for name in contracts]
+    loaders = [partial(target.contract, name) for name in contracts]
     loaded = [load() for load in loaders]
     uses = Counter(topic for contract in loaded for topic in astuple(contract.topics)[1:])
     if shared := [topic for topic, count in uses.items() if count > 1]:
@@ -76,14 +71,14 @@ def run(
     if wait > 1:
         raise InputError("--linger: at most 1s")
     settings = Options(
-        group=group,
+        group=target.group,
         start="earliest"
         if start == "earliest"
         else "latest"
         if start == "latest"
         else moment(start, "--from") // 10**6,
         until_caught_up=until_caught_up,
-        backfill=bool(backfill),
+        backfill=bool(target.backfill),
         batch_size=batch_size,
         linger=wait,
     )
@@ -91,7 +86,7 @@ def run(
     gates = [
         (Shadow if shadow else Gate)(
             contract,
-            Connection.of(brokers, properties, properties_file, schema_registry),
+            target.connection(),
             replace(settings, known_schemas=other_schemas(contract)),
             [account],
         )

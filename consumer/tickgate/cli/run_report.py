@@ -47,7 +47,7 @@ def _lines(each: dict[str, Any]) -> list[str]:
     lines += [f"  {times:>11,}  {rule}" for rule, times in each["violations"].items()]
     for event in each["events"]:
         if event["event"] != "deprecated" and event["rule"] != "dedup.duplicate":
-            pages = "would page" if each["shadow"] else "pages"
+            pages = "would page" if each["shadow"] else "for"
             times = "" if event["event"] == "rejecting" else f" ({count(event['count'], 'time')})"
             lines.append(f"  {event['event']} by {event['rule']}{times}: {pages} {event['owner']}")
     lines += [

@@ -24,14 +24,15 @@ class Pulse:
     def __init__(self, site: Site, instance: str, writes: bool = True) -> None:
         self._site, self._instance = site, instance
         self._survey_at = 0.0
-        self._beat_at: dict[Partition, float] = {}
+        self._beats: dict[Partition, tuple[float, int]] = {}
+        """When the next heartbeat is due, and how many holds there had been at the last."""
         self._sightings: dict[Partition, tuple[int, int]] = {}
         """An end of raw, and when it was seen. Once it is passed, every tick from before that time has been heard."""
         self._roles = ("raw", "quarantine", "state") if writes else ("raw",)
         self._may_trim = writes and not site.options.embedded
 
     def forget(self, part: Partition) -> None:
-        self._beat_at.pop(part, None)
+        self._beats.pop(part, None)
         self._sightings.pop(part, None)
 
     @property
@@ -61,12 +62,14 @@ class Pulse:
         for mute in engine.unmute(now):
             part.write("unmute", rule=mute["rule"], group=mute["group"], now=now)
         report_rejects(engine.mind, now)
-        if clock.elapsed() >= self._beat_at.get(part, 0):
+        due, holds = self._beats.get(part, (0, 0))
+        # A new hold's count is told at once.
+        if clock.elapsed() >= due or engine.mind.holds.next_serial > holds:
             self.beat(part)
 
     def beat(self, part: Partition, stopped: bool = False) -> None:
-        self._beat_at[part] = self._site.clock.elapsed() + HEARTBEAT_SECONDS
         engine = part.engine
+        self._beats[part] = self._site.clock.elapsed() + HEARTBEAT_SECONDS, engine.mind.holds.next_serial
         part.skip_markers()
         end = max(part.ends.get("raw", 0), part.eof or 0, part.next_offset)
         clock = engine.mind.live.clock
@@ -74,6 +77,7 @@ class Pulse:
             "heartbeat",
             f"heartbeat:{part.number}",
             instance=self._instance,
+            group=self._site.group,
             owner=part.contract.owners["source"],
             partitions=self._site.partition_count,
             offset=part.offset,

@@ -1,0 +1,189 @@
+"""`accept`, `replay`, `discard`, `reopen` and `resume`: an operator's answers to a breaker."""
+
+import getpass
+import json
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from tickgate.cli import options
+from tickgate.cli.target import Target, targeted
+from tickgate.cli.text import count, plain
+from tickgate.errors import InputError
+
+if TYPE_CHECKING:
+    from tickgate.stream.board import Board
+
+Why = Annotated[str, Option("--why", metavar="TEXT", help="The reason, for the ledger.", show_default=False)]
+By = Annotated[
+    str | None, Option("--by", envvar="TICKGATE_BY", metavar="NAME", help="Who says so. Default: user@host.")
+]
+Rules = Annotated[list[str] | None, Option("--rule", metavar="ID", help="Only this rule. May be repeated.")]
+Symbols = Annotated[
+    list[str] | None, Option("--symbol", metavar="NAME", help="Only this symbol. May be repeated.")
+]
+
+_VERBS = {
+    "accept": ("Accepted", "Append a hold's ticks to clean."),
+    "replay": ("Replayed", "Judge a hold's ticks again, under the gate's present contract."),
+    "discard": ("Discarded", "End a hold and let none of its ticks land. They stay in quarantine."),
+    "reopen": ("Reopened", "Let live ticks flow, and leave the held ones for later."),
+}
+_FEW = 5
+
+
+def register(app: typer.Typer) -> None:
+    for verb, (_, purpose) in _VERBS.items():
+        app.command(verb, help=purpose, rich_help_panel="Breakers")(_answer_holds(verb))
+    app.command(rich_help_panel="Breakers")(resume)
+
+
+def _answer_holds(verb: str) -> Callable[..., None]:
+    @targeted
+    def answer(
+        target: Target,
+        contract: options.ContractName,
+        why: Why,
+        ids: Annotated[
+            list[str] | None, Argument(metavar="[ID]...", help="Holds, as `status` names them.")
+        ] = None,
+        every: Annotated[
+            bool, Option("--all", help="Every open hold, or those that fit --rule and --symbol.")
+        ] = False,
+        rules: Rules = None,
+        symbols: Symbols = None,
+        mute: Annotated[
+            str | None,
+            Option(metavar="DURATION", help="Turn the rule into an alert for these symbols, such as 2h."),
+        ] = None,
+        by: By = None,
+        as_json: options.Json = False,
+    ) -> None:
+        from tickgate.cli.loading import duration
+        from tickgate.stream.operator import by_partition, choose_holds
+
+        if bool(ids) == every or (ids and (rules or symbols)):
+            raise InputError("name holds by their ids, or give --all, which --rule and --symbol narrow")
+        terms = signed(verb, why, by, mute=duration(mute, "--mute") if mute else None)
+        with target.board(contract) as board:
+            holds = choose_holds(board, verb, ids or [], rules or [], symbols or [])
+            outcome = carry_out(board, by_partition(holds), terms)
+        done = f"{_VERBS[verb][0]} {count(len(outcome['done']), 'hold')}"
+        if not outcome["done"]:
+            lines = [] if holds else ["No open hold fits."]
+        elif verb in ("accept", "replay"):
+            lines = [f"{done}: {landed(outcome)}."]
+        else:
+            fate = "stay in quarantine" if verb == "discard" else "wait for accept, replay or discard"
+            lines = [f"{done}: {count(outcome['ticks'], 'tick')} {fate}."]
+        conclude(outcome, lines, as_json)
+
+    return answer
+
+
+@targeted
+def resume(
+    target: Target,
+    contract: options.ContractName,
+    why: Why,
+    skip: Annotated[
+        bool, Option("--skip", help="Quarantine what breaks the rule, until the contract changes.")
+    ] = False,
+    partitions: Annotated[
+        list[int] | None, Option("--partition", help="Only this partition. May be repeated.")
+    ] = None,
+    by: By = None,
+    as_json: options.Json = False,
+) -> None:
+    """End a halt."""
+    from tickgate.stream.operator import by_partition
+
+    terms = signed("resume", why, by, skip=skip)
+    with target.board(contract) as board:
+        halts = [halt for halt in board.of("halted") if not partitions or halt["partition"] in partitions]
+        clocks = [beat["clock"] for beat in board.of("heartbeat") if beat["clock"] is not None]
+        outcome = carry_out(board, by_partition(halts), {**terms, "floor": max(clocks, default=None)})
+        resumed = {halt["partition"] for halt in halts if halt["id"] in outcome["done"]}
+        outcome["halts"] = [halt for halt in board.of("halted") if halt["partition"] in resumed]
+    lines = (
+        [f"Resumed {count(len(resumed), 'partition')}."]
+        if resumed
+        else []
+        if halts
+        else ["Nothing is halted."]
+    )
+    for halt in outcome["halts"]:
+        lines.append(
+            f"Partition {halt['partition']} halted again at offset {halt['offset']}: {halt['reason']}"
+        )
+    if outcome["halts"]:
+        lines.append("Change the contract to cover the data, or quarantine it with --skip.")
+    conclude(outcome, lines, as_json)
+
+
+def signed(verb: str, why: str, by: str | None, **terms: Any) -> dict[str, Any]:
+    """A command's terms, checked before anything is read or sent."""
+    from pydantic import ValidationError
+
+    from tickgate.commands import Command
+
+    user = "unknown"
+    with suppress(KeyError, OSError):
+        user = getpass.getuser()
+    terms = {"command": verb, "why": why.strip(), "by": by or f"{user}@{socket.gethostname()}", **terms}
+    try:
+        Command(id="", **terms)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"--{problem['loc'][0]}: {problem['msg']}") from None
+    return terms
+
+
+def carry_out(board: "Board", targets: list[tuple[int, list[str]]], terms: dict[str, Any]) -> dict[str, Any]:
+    from rich.console import Console
+
+    from tickgate.stream.operator import send, wait
+
+    sent = send(board, targets, **terms)
+    with Console(stderr=True).status("Waiting for the gate; it carries on if you leave"):
+        return {"command": terms["command"], **wait(board, sent)}
+
+
+def landed(outcome: dict[str, Any]) -> str:
+    parts = [f"{count(outcome['clean'], 'tick')} landed on clean"]
+    if outcome["quarantined"]:
+        rules = ", ".join(f"{rule} {times:,}" for rule, times in outcome["violations"].items())
+        parts.append(f"{outcome['quarantined']:,} rejected ({rules})")
+    if outcome["held"]:
+        parts.append(
+            f"{outcome['held']:,} {'left, as their symbol is held' if outcome['command'] == 'retry' else 'held again'}"
+        )
+    return ", ".join(parts)
+
+
+def conclude(outcome: dict[str, Any], lines: list[str], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(outcome))
+    else:
+        for line in (*lines, *_remarks(outcome)):
+            print(plain(line))
+    if outcome["refused"] or outcome["missing"] or outcome.get("halts"):
+        raise typer.Exit(1)
+
+
+def _remarks(outcome: dict[str, Any]) -> Iterator[str]:
+    if opened := outcome["opened"]:
+        yield f"It opened {count(len(opened), 'new hold')}: {', '.join(opened[:_FEW])}{', ...' * (len(opened) > _FEW)}"
+    if outcome["missing"]:
+        yield f"{count(outcome['missing'], 'held tick')} had been deleted from quarantine, and could not land."
+    refused = list(outcome["refused"].items())
+    yield from (f"Refused {target}: {why}." for target, why in refused[:_FEW])
+    if len(refused) > _FEW:
+        yield f"{len(refused) - _FEW:,} more were refused; --json lists them."
+    if outcome["queued"]:
+        where = " for some partitions" if outcome["done"] else ""
+        yield f"No gate is running{where}. The command is queued, and the next gate to start carries it out."

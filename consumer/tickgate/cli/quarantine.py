@@ -1,0 +1,120 @@
+"""`tickgate quarantine show` and `tickgate quarantine replay`."""
+
+import json
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from tickgate.cli import options
+from tickgate.cli.answers import By, Rules, Symbols, Why, carry_out, conclude, landed, signed
+from tickgate.cli.target import Target, targeted
+from tickgate.cli.text import count, plain
+from tickgate.errors import InputError
+
+if TYPE_CHECKING:
+    from tickgate.commands import Selection
+
+Since = Annotated[
+    str | None, Option(metavar="TIME", help="From this event time: ISO 8601, or 2h for 2 hours ago.")
+]
+Until = Annotated[str | None, Option(metavar="TIME", help="Before this event time.")]
+
+_SHOWN = 20
+
+
+def register(app: typer.Typer) -> None:
+    commands = typer.Typer(no_args_is_help=True, help="Read rejected ticks, or have them judged again.")
+    commands.command()(show)
+    commands.command()(replay)
+    app.add_typer(commands, name="quarantine", rich_help_panel="Breakers")
+
+
+@targeted
+def show(
+    target: Target,
+    contract: options.ContractName,
+    rules: Rules = None,
+    symbols: Symbols = None,
+    since: Since = None,
+    until: Until = None,
+    hold: Annotated[str | None, Option(metavar="ID", help="Only the ticks of this hold.")] = None,
+    limit: Annotated[
+        int | None, Option(min=1, help="Show the last so many. Default: 20, and all with --json.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show rejected and held ticks, decoded, with their reasons."""
+    from tickgate.cli.loading import other_schemas
+    from tickgate.stream.quarantine import search
+    from tickgate.wire.decode import Decoder
+
+    selection, loaded = _selection(rules, symbols, since, until), target.contract(contract)
+    most = limit or (None if as_json else _SHOWN)
+    total, by_rule = 0, Counter[str]()
+    shown: list[dict[str, Any]] = []
+    with target.cluster() as cluster:
+        decoder = Decoder(loaded, cluster.connection.schema_registry(), other_schemas(loaded))
+        for found in search(cluster, loaded, decoder, selection, hold):
+            total += len(found.rows)
+            by_rule.update(found.rules())
+            shown += found.describe(loaded, most)
+            if most:
+                shown = sorted(shown, key=lambda reject: reject["timestamp"] or 0)[-most:]
+    if as_json:
+        print(json.dumps({"total": total, "rules": dict(by_rule.most_common()), "rejects": shown}))
+        return
+    for reject in shown:
+        head = [reject["source"], reject["symbol"], reject["time"], ",".join(reject["rules"]), reject["hold"]]
+        content = (
+            json.dumps(reject["tick"], ensure_ascii=False) if reject["tick"] else f"bytes: {reject['bytes']}"
+        )
+        for line in ("  ".join(filter(None, head)), f"    {reject['reason']}", f"    {content}"):
+            print(plain(line))
+    part = f"; the last {len(shown)} are above" if len(shown) < total else ""
+    print(
+        f"{chr(10) if shown else ''}{count(total, 'tick')} in quarantine {'fits' if total == 1 else 'fit'}{part}."
+    )
+    for rule, times in by_rule.most_common():
+        print(plain(f"  {times:>11,}  {rule}"))
+
+
+@targeted
+def replay(
+    target: Target,
+    contract: options.ContractName,
+    why: Why,
+    rules: Rules = None,
+    symbols: Symbols = None,
+    since: Since = None,
+    until: Until = None,
+    by: By = None,
+    as_json: options.Json = False,
+) -> None:
+    """Judge rejected ticks again under the gate's present contract. Those that pass land on clean, once."""
+    terms = signed("retry", why, by, selection=_selection(rules, symbols, since, until))
+    with target.board(contract) as board:
+        numbers = sorted(beat["partition"] for beat in board.of("heartbeat"))
+        if not numbers:
+            raise InputError(f"no gate has run on {board.contract.topics.raw}, so nothing is in quarantine")
+        outcome = carry_out(board, [(number, []) for number in numbers], terms)
+    judged = outcome["clean"] + outcome["quarantined"] + outcome["held"]
+    lines = [f"Judged {count(judged, 'tick')} again: {landed(outcome)}."]
+    if outcome["refused"]:
+        lines.append("--since narrows the replay to what clean still covers.")
+    conclude(outcome, lines if len(outcome["queued"]) < len(numbers) else [], as_json)
+
+
+def _selection(
+    rules: list[str] | None, symbols: list[str] | None, since: str | None, until: str | None
+) -> "Selection":
+    from tickgate.cli.loading import moment
+    from tickgate.commands import Selection
+
+    return Selection(
+        rules=rules or [],
+        symbols=symbols or [],
+        since=moment(since, "--since") if since else None,
+        until=moment(until, "--until") if until else None,
+    )

@@ -1,0 +1,128 @@
+"""`tickgate status`."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+
+from tickgate.cli import options
+from tickgate.cli.target import Target, targeted
+from tickgate.cli.text import count, plain
+
+_FEW = 5
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(status)
+
+
+@targeted
+def status(
+    target: Target,
+    contract: options.ContractName,
+    everything: Annotated[
+        bool, typer.Option("--all", help="List every breaker, not a few per rule.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Show lag, and the holds, halts and alerts that are open."""
+    from tickgate.stream.status import status as read_status
+
+    with target.board(contract) as board:
+        state = read_status(board, target.group)
+    if as_json:
+        print(json.dumps(state))
+        return
+    named = shlex.join([contract, *(["--backfill", target.backfill] if target.backfill else [])])
+    for line in describe(state, named, None if everything else _FEW):
+        print(plain(line))
+
+
+def describe(state: dict[str, Any], named: str, most: int | None) -> Iterator[str]:
+    """`named` is how commands should name the dataset."""
+    yield from _flow(state)
+    for halt in state["halts"]:
+        yield ""
+        yield f"HALTED  partition {halt['partition']} at offset {halt['offset']}, by {halt['rule']}"
+        yield f"  {halt['reason']}"
+    if state["halts"]:
+        yield f"  Mend the contract, or: tickgate resume {named} [--skip] --why '...'"
+    for rule, holds in _by_rule(state["holds"]).items():
+        ticks = sum(hold["count"] or 0 for hold in holds)
+        yield ""
+        yield f"HELD  by {rule}: {count(len(holds), 'hold')}, {count(ticks, 'tick')}; owner {holds[0]['owner']}"
+        holds.sort(key=lambda hold: -(hold["count"] or 0))
+        yield from _some([_hold(hold) for hold in holds], most)
+        which = holds[0]["id"] if len(holds) == 1 else f"--all --rule {shlex.quote(rule)}"
+        yield f"  tickgate accept|replay|discard|reopen {named} {which} --why '...'"
+    for rule, alerts in _by_rule(state["alerts"]).items():
+        yield ""
+        yield f"ALERT  by {rule}: {len(alerts):,} open; owner {alerts[0]['owner']}"
+        yield from _some([f"{_subject(alert)}: {alert['reason']}" for alert in alerts], most)
+    if state["rejecting"]:
+        yield from ("", "Rejecting")
+        yield from (
+            f"  {rule}, such as: {events[0]['reason']}"
+            for rule, events in _by_rule(state["rejecting"]).items()
+        )
+    if state["queued"]:
+        yield from ("", "Commands not yet carried out")
+        yield from _some(
+            [f"{each.get('command')} by {each.get('by')}: {each.get('why')}" for each in state["queued"]],
+            most,
+        )
+    if state["not_run"]:
+        yield from ("", "Not run")
+        yield from (f"  {rule}: {why}" for rule, why in state["not_run"].items())
+    if not (state["halts"] or state["holds"] or state["alerts"]):
+        yield from ("", "No breaker is open.")
+
+
+def _flow(state: dict[str, Any]) -> Iterator[str]:
+    parts = state["partitions"]
+    idle = [part for part in parts if not part["running"]]
+    contracts = (
+        ", ".join(sorted({part["contract"] for part in parts if part["contract"]})) or state["dataset"]
+    )
+    health = (
+        "no gate is running"
+        if len(idle) == len(parts)
+        else f"{len(idle)} without a gate"
+        if idle
+        else "running"
+    )
+    yield f"{contracts}: {count(len(parts), 'partition')}, {health}, lag {state['lag']:,}"
+    for part in parts:
+        if part["lag"] or part["waiting"] or 0 < len(idle) < len(parts):
+            note = f"waiting: {part['waiting']}" if part["waiting"] else "" if part["running"] else "no gate"
+            figures = f"offset {part['offset']:>13,}  lag {part['lag']:>11,}"
+            yield f"  partition {part['partition']:<3} {figures}  {note}".rstrip()
+
+
+def _by_rule(events: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
+    groups: dict[str, list[dict[str, Any]]] = {}
+    for event in events:
+        groups.setdefault(event["rule"], []).append(event)
+    return groups
+
+
+def _some(lines: list[str], most: int | None) -> Iterator[str]:
+    yield from (f"  {line}" for line in lines[:most])
+    if most and len(lines) > most:
+        yield f"  and {len(lines) - most:,} more; --all lists them"
+
+
+def _subject(event: dict[str, Any]) -> str:
+    if event["symbol"] is not None:
+        return str(event["symbol"])
+    return f"{'/'.join(event['per'])} {event['group']}" if event["per"] else f"partition {event['partition']}"
+
+
+def _hold(hold: dict[str, Any]) -> str:
+    notes = [count(hold["count"], "tick")] if hold["count"] is not None else []
+    notes += [hold["state"].replace("_", " ")] if hold["state"] != "held" else []
+    notes += [f"also {', '.join(hold['rules'][1:])}"] if len(hold["rules"]) > 1 else []
+    detail = f" ({'; '.join(notes)})" if notes else ""
+    return f"{hold['id']}  {_subject(hold)}{detail}: {hold['reason']}"

@@ -1,0 +1,71 @@
+"""The options by which a command finds a running dataset, declared once for all such commands."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+from tickgate.cli import options
+
+if TYPE_CHECKING:
+    from tickgate.contract.contract import Contract
+    from tickgate.stream.board import Board
+    from tickgate.stream.cluster import Cluster
+    from tickgate.stream.connection import Connection
+
+
+@dataclass(frozen=True)
+class Target:
+    backfill: options.Backfill = None
+    registry: options.Registry = options.DEFAULT_REGISTRY
+    brokers: options.Brokers = None
+    group: options.Group = None
+    schema_registry: options.SchemaRegistry = None
+    properties: options.Properties = None
+    properties_file: options.PropertiesFile = None
+
+    def contract(self, name: str) -> "Contract":
+        from tickgate.cli.loading import contract_for
+
+        return contract_for(name, self.registry, self.backfill)
+
+    def connection(self) -> "Connection":
+        from tickgate.stream.connection import Connection
+
+        return Connection.of(self.brokers, self.properties, self.properties_file, self.schema_registry)
+
+    @contextmanager
+    def cluster(self) -> Iterator["Cluster"]:
+        """Within this, a failure of Kafka ends the command with its cause."""
+        from tickgate.observe.log import configure
+        from tickgate.stream.cluster import Cluster, reaching
+
+        configure()
+        connection = self.connection()
+        with reaching(connection):
+            yield Cluster(connection).reach()
+
+    @contextmanager
+    def board(self, name: str) -> Iterator["Board"]:
+        from tickgate.stream.board import Board
+
+        contract = self.contract(name)
+        with self.cluster() as cluster, Board(cluster, contract) as board:
+            yield board
+
+
+def targeted(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces a command's first parameter, a `Target`, with that class's options."""
+    own = list(inspect.signature(command).parameters.values())[1:]
+    shared = inspect.signature(Target).parameters.values()
+
+    @wraps(command)
+    def with_target(**given: Any) -> None:
+        command(Target(**{each.name: given.pop(each.name) for each in fields(Target)}), **given)
+
+    parameters = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in (*own, *shared)]
+    with_target.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_target.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_target

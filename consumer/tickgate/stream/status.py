@@ -1,0 +1,43 @@
+"""A dataset's present state, from its topics alone."""
+
+from typing import Any
+
+from tickgate.stream.board import Board
+from tickgate.stream.topics import partition_count
+
+
+def status(board: Board, group: str | None = None) -> dict[str, Any]:
+    cluster, contract = board.cluster, board.contract
+    raw = contract.topics.raw
+    numbers = range(partition_count(cluster, raw))
+    beats = board.of("heartbeat")
+    group = group or (beats[0]["group"] if beats else None)
+    committed = cluster.committed(group, raw, numbers) if group else {}
+    places = [(raw, number) for number in numbers]
+    starts, ends = cluster.starts(places), cluster.ends(places, stable=True)
+    partitions = []
+    for number in numbers:
+        beat = board.heartbeat(number) or {}
+        offset = committed[number][0] if number in committed else beat.get("offset", starts[raw, number])
+        partitions.append(
+            {
+                "partition": number,
+                "running": board.running(number),
+                "offset": offset,
+                "lag": max(ends[raw, number] - offset, 0),
+                "heartbeat": beat.get("at"),
+                **{name: beat.get(name) for name in ("contract", "instance", "waiting")},
+            }
+        )
+    return {
+        "dataset": contract.dataset,
+        "running": all(part["running"] for part in partitions),
+        "lag": sum(part["lag"] for part in partitions),
+        "partitions": partitions,
+        "holds": board.holds(),
+        "halts": board.of("halted"),
+        "alerts": board.of("alert"),
+        "rejecting": board.of("rejecting"),
+        "queued": board.of("command"),
+        "not_run": {rule: why for beat in beats for rule, why in beat["not_run"].items()},
+    }
