@@ -42,6 +42,11 @@ def show_duration(ns: int) -> str:
     return sign + f"{size / span:.3f}".rstrip("0").rstrip(".") + unit
 
 
+def exact_duration(ns: int) -> str:
+    """What `parse_duration` reads back as the same."""
+    return next(f"{ns // span}{unit}" for unit, span in _SPANS.items() if ns % span == 0)
+
+
 def parse_percent(value: object) -> float:
     """The fraction in `5%` or `0.05`. Raises ValueError."""
     if isinstance(value, str) and (match := re.fullmatch(rf"({_NUMBER}) ?%", value)):

@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
+from tickgate.contract import compare
+from tickgate.contract.compare import Compare
 from tickgate.contract.hours import Hours, HoursSpec
 from tickgate.contract.scope import Scope
 from tickgate.runs import Array, Bools, Floats, Runs
@@ -59,6 +61,23 @@ class Rule:
         if isinstance(settings, GroupedSettings):
             self.per = scope.group(settings.per)
             self.during = scope.hours(settings.during, "during").or_unknown() if settings.during else None
+
+    @classmethod
+    def comparisons(cls) -> dict[str, Compare]:
+        """How two versions of each setting compare. A kind adds its own."""
+        common: dict[str, Compare] = {
+            "action": compare.action,
+            "owner": compare.harmless,
+            "description": compare.harmless,
+        }
+        if issubclass(cls.settings_type, GroupedSettings):
+            # Seeing more ticks changes a history or a window, which may then pass where it failed.
+            return common | {
+                "when": compare.expression,
+                "per": compare.unprovable,
+                "during": compare.unprovable,
+            }
+        return common | {"when": compare.exemption}
 
 
 class RowRule(Rule):

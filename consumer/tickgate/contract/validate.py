@@ -1,0 +1,81 @@
+"""Loads contracts and gathers all that is wrong with them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tickgate.contract.contract import Contract
+from tickgate.contract.registry import find, resolve, versions
+from tickgate.errors import ContractError, InputError
+
+CASES = "_cases.yaml"
+"""Ends the name of a contract's own test cases. No version has an underscore."""
+
+Check = Callable[[Contract], Iterable[str]]
+
+
+@dataclass(frozen=True)
+class Result:
+    file: str
+    contract: str | None = None
+    """`dataset@version`, if the file loads."""
+    fingerprint: str | None = None
+    problems: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Validation:
+    results: tuple[Result, ...]
+
+    @property
+    def passed(self) -> bool:
+        return not any(result.problems for result in self.results)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"passed": self.passed, "contracts": [asdict(result) for result in self.results]}
+
+
+def validate(
+    *contracts: Contract | Path | str, registry: Path = Path("registry"), against: Check | None = None
+) -> Validation:
+    """The contracts named, or else every version in the registry.
+
+    `against` gives further problems. Of a registry it sees only each dataset's newest version.
+    """
+    if contracts:
+        given = [each if isinstance(each, Contract) else find(str(each), registry) for each in contracts]
+        return Validation(tuple(_result(each, registry, against) for each in given))
+    try:
+        folders = sorted(each for each in registry.glob("[!.]*") if each.is_dir())
+        results = [result for folder in folders for result in _dataset(folder, registry, against)]
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    if not results:
+        raise InputError(f"there is no contract in {registry}: name a file, or a registry with --registry")
+    return Validation(tuple(results))
+
+
+def _dataset(folder: Path, registry: Path, against: Check | None) -> Sequence[Result]:
+    files = sorted(path for path in folder.glob("[!.]*.y*ml") if not path.name.endswith(CASES))
+    try:
+        found = versions(folder.name, registry)
+    except ContractError as error:
+        return [
+            Result(str(folder), problems=(str(error),)),
+            *(_result(path, registry, None) for path in files),
+        ]
+    lost = "no command finds it: a contract is <dataset>/<version>.yaml, as in trades/1.2.0.yaml"
+    return [
+        *(_result(path, registry, against if path == found[-1] else None) for path in found),
+        *(Result(str(path), problems=(f"{path}: {lost}",)) for path in files if path not in found),
+    ]
+
+
+def _result(given: Contract | Path, registry: Path, against: Check | None) -> Result:
+    try:
+        contract = given if isinstance(given, Contract) else resolve(str(given), registry)
+    except (ContractError, InputError) as error:
+        return Result(str(given), problems=tuple(str(error).splitlines()))
+    problems = tuple(f"{contract.path}: {problem}" for problem in (against(contract) if against else ()))
+    return Result(str(contract.path), contract.name, contract.fingerprint, problems)
