@@ -1,8 +1,10 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 
 from tests.support.broker import Cluster, missing_tools
+from tests.support.gates import Dataset
 from tests.support.schema_registry import FakeRegistry
 from tests.support.shared import ticks_path
 
@@ -14,14 +16,38 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.kafka)
 
 
+class Borrowed(Cluster):
+    """A broker that is running already, which saves the wait for one."""
+
+    def __init__(self, bootstrap):
+        super().__init__(nodes=0)
+        self.bootstrap = bootstrap
+
+    @property
+    def secure(self):
+        pytest.skip("TICKGATE_TEST_BROKER has no SASL_SSL listener")
+
+
 @pytest.fixture(scope="session")
 def kafka():
     """One real broker for the whole run, so give your topics and groups names of their own."""
+    if bootstrap := os.environ.get("TICKGATE_TEST_BROKER"):
+        yield Borrowed(bootstrap)
+        return
     if missing := missing_tools():
         reason = f"the real broker needs Java 17 and Maven; not found: {', '.join(missing)}"
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
     with Cluster(secure=True) as cluster:
         yield cluster
+
+
+@pytest.fixture
+def dataset(kafka, tmp_path):
+    """`dataset(contract, partitions=4)` is a `Dataset` on the real broker."""
+    with ExitStack() as stack:
+        yield lambda contract, **more: stack.enter_context(
+            Dataset(kafka.bootstrap, tmp_path, contract, **more)
+        )
 
 
 @pytest.fixture
