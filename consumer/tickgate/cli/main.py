@@ -33,6 +33,9 @@ def _root(
     ] = False,
 ) -> None:
     """Check market ticks against a data contract, and send each to clean or to quarantine, exactly once."""
+    from tickgate.observe.log import configure
+
+    configure()
 
 
 def build() -> typer.Typer:

@@ -39,10 +39,8 @@ class Target:
     @contextmanager
     def cluster(self) -> Iterator["Cluster"]:
         """Within this, a failure of Kafka ends the command with its cause."""
-        from tickgate.observe.log import configure
         from tickgate.stream.cluster import Cluster, reaching
 
-        configure()
         connection = self.connection()
         with reaching(connection):
             yield Cluster(connection).reach()
