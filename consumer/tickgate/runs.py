@@ -23,7 +23,7 @@ class Runs:
 
     def __init__(self, groups: Ints) -> None:
         # One plain sort of (group, position) is several times faster than a stable argsort.
-        packed = np.sort((groups << 32) | np.arange(len(groups)))
+        packed = np.sort((groups.astype(np.int64, copy=False) << 32) | np.arange(len(groups)))
         self.order: Ints = packed & 0xFFFFFFFF
         self.group: Ints = packed >> 32
         self.is_first: Bools = np.ones(len(groups), np.bool_)

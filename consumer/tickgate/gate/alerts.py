@@ -7,7 +7,7 @@ import numpy as np
 from tickgate.gate.breaker import Breaker, Breakers, State
 from tickgate.gate.finding import Finding
 from tickgate.gate.store import Store
-from tickgate.runs import Bools, Runs
+from tickgate.runs import Bools, Ints, Runs
 
 
 class Alerts:
@@ -20,12 +20,13 @@ class Alerts:
     def any(self, rule_id: str) -> bool:
         return bool(self._open.get(rule_id))
 
-    def turns(self, rule_id: str, finding: Finding, alerting: Bools) -> list[int]:
+    def turns(self, rule_id: str, finding: Finding, alerting: Bools, among: Ints) -> list[int]:
         """The judgements at which an alert opens or is resolved."""
-        runs = Runs(finding.groups)
+        runs = Runs(finding.groups[among])
         was = np.isin(runs.ids, list(self._open.get(rule_id, ())))
-        now = alerting[runs.order]
-        return list(runs.order[now != runs.previous(now, was)].tolist())
+        order = among[runs.order]
+        now = alerting[order]
+        return list(order[now != runs.previous(now, was)].tolist())
 
     def open(self, rule_id: str, **facts: Any) -> None:
         alert = self._breakers.move(self._id(rule_id, facts["group"]), "alert", rule=rule_id, **facts)

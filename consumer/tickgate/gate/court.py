@@ -1,7 +1,9 @@
 """Takes a batch through trials, in as many parts as it needs, and moves the breakers that they trip."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -23,10 +25,16 @@ def sit(
 
     A hold that opens is moved by `signal` and given the `facts`.
     """
-    edges = slice_edges(batch, mind.contract.slice, mind.final_rules)
+    # Only a replay is cut into whole slices, and so only there may they matter.
+    length = mind.contract.slice if hearing.kind in ("live", "replay") else None
+    # A hold's ticks can be out of log order, where it took some over. A trial covers by offset, so it needs them in it.
+    turns = (np.flatnonzero(np.diff(batch.offsets) < 0) + 1).tolist() if hearing.kind == "replay" else []
+    bounds = [0, *turns, len(batch)]
+    runs = [a + slice_edges(batch[a:b], length, mind.final_rules)[:-1] for a, b in pairwise(bounds)]
+    edges = np.concatenate([*runs, [len(batch)]])
     start, reach = 0, len(batch)
     while start < len(batch):
-        first, last = edges.searchsorted([start, min(start + reach, len(batch))])
+        first, last = edges.searchsorted([start, min(start + reach, bounds[bisect_right(bounds, start)])])
         stop = int(edges[last])
         earlier = None if hearing.earlier is None else hearing.earlier[start:stop]
         try:
@@ -46,10 +54,10 @@ def sit(
 
 def _move_breakers(mind: Mind, trial: Trial, alerts: bool, signal: str, facts: dict[str, Any]) -> None:
     moves: list[tuple[Trip, Claim | bool]] = list(trial.holds)
-    for party, finding, alerting in (
+    for party, finding, alerting, among in (
         (alert for tally in trial.tallies for alert in tally.alerts) if alerts else ()
     ):
-        turns = mind.alerts.turns(party.id, finding, alerting)
+        turns = mind.alerts.turns(party.id, finding, alerting, among)
         moves += [(Trip(party, finding, at), bool(alerting[at])) for at in turns]
     if not moves:
         return
@@ -70,6 +78,7 @@ def _move_breakers(mind: Mind, trial: Trial, alerts: bool, signal: str, facts: d
             continue
         detail = dict(trip.finding.detail(trip.at))
         level = detail.pop("level", None)
+        origin = None if level is None else (level, not trip.finding.broken[trip.at])
         # A window that the clock closed was not closed by a tick of its own group.
         seen = {
             "reason": trip.finding.reason(trip.at),
@@ -77,14 +86,16 @@ def _move_breakers(mind: Mind, trial: Trial, alerts: bool, signal: str, facts: d
             **({} if "suspect" in detail else {"sample": sample}),
         }
         if isinstance(move, Claim):
-            hold(mind, trip.party, move, signal, level, **seen, **facts)
+            hold(mind, trip.party, move, signal, origin, **seen, **facts)
         else:
             mind.alerts.open(trip.party.id, owner=trip.party.owner, offset=offset, **subject, **seen)
 
 
-def hold(mind: Mind, party: Party, claim: Claim, signal: str, level: float | None, **facts: Any) -> None:
-    """Open the claim's hold, or add the rule to it."""
-    levels = {} if level is None or np.isnan(level) else {party.id: level}
+def hold(
+    mind: Mind, party: Party, claim: Claim, signal: str, origin: tuple[float, bool] | None, **facts: Any
+) -> None:
+    """Open the claim's hold, or add the rule to it. `origin` is the level before, and whether it shifted."""
+    levels = {} if origin is None else {party.id: origin}
     known = mind.holds.by_serial.get(claim.serial)
     if known is None:
         mind.holds.move(

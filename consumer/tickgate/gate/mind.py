@@ -41,9 +41,13 @@ class Mind:
         self.skips = store.notes("skips")
         """Halts that an operator has waved through, by rule or by rule and writer's schema."""
         self.budget = self.damage = None
+        counting = f"{contract.budget and (contract.budget.rejects, contract.budget.ticks)} {contract.symbol}"
+        if store.notes("engine").get("counting") != counting:
+            store.notes("engine")["counting"] = counting
+            store.notes(BUDGET).clear()
+            store.notes("damage").clear()
         if contract.budget:
-            name = f"budget/{','.join(contract.symbol)}"
-            self.budget = Spending(store, name, contract.budget, "ticks were rejected")
+            self.budget = Spending(store, BUDGET, contract.budget, "ticks were rejected")
             self.damage = Spending(store, "damage", contract.budget, "messages could not be decoded")
         keys.adopt(contract, self.live.clock)
 

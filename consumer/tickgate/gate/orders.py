@@ -65,7 +65,7 @@ def _reset(mind: Mind, hold: Breaker, signal: str) -> None:
     if mind.budget and claim.per == mind.contract.symbol:
         mind.budget.clear(claim.group)
     group = np.array([claim.group])
-    for rule, level in hold["_levels"].items():
+    for rule, (level, _) in hold["_levels"].items():
         history = mind.live.histories.get(rule)
         if history is None or history.rule.per != claim.per:
             continue

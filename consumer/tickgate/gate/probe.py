@@ -53,7 +53,7 @@ class Probe:
         self._below_floor = entries["time"] <= memory.floors(entries["symbol"].astype(np.int64))
         self._if_late = np.full(len(rows), LATE)
         if proof is not None and proof.complete:
-            on_clean, same = proof.find(entries, hashes)
+            on_clean, same = proof.find(entries)
             self._if_late = np.select([same, on_clean], [DUPLICATE, CONFLICT], NEW)
         self._aging = ring.span(ring.tail, ring.tail if proof else memory.tail_at(self._clock, len(rows)))
         self._repeats = self._find_repeats(hashes)

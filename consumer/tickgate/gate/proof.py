@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from tickgate.gate.digest import Words
-from tickgate.gate.ring import Entries, Ring
+from tickgate.gate.ring import Entries, Ring, key_hash
 from tickgate.runs import Bools, Ints
 
 
@@ -30,12 +29,18 @@ class Proof:
         return wanted
 
     def remember(self, entries: Entries) -> None:
-        self._ring.append({**entries, "landed": np.ones(len(entries["time"]), np.bool_)})
+        self._ring.append({**_timed(entries), "landed": np.ones(len(entries["time"]), np.bool_)})
 
-    def find(self, entries: Entries, hashes: Words) -> tuple[Bools, Bools]:
-        """Whether each key is on clean, and whether with the same values."""
-        positions = self._ring.find(entries, hashes)
+    def find(self, entries: Entries) -> tuple[Bools, Bools]:
+        """Whether each key is on clean with the same event time, and whether with the same values."""
+        entries = _timed(entries)
+        positions = self._ring.find(entries, key_hash(entries, self._ring.by_symbol))
         same = positions > 0
         if same.any():
             same &= self._ring.digests(positions) == entries["digest"]
         return positions > 0, same
+
+
+def _timed(entries: Entries) -> Entries:
+    """Event time joins the key, or a verdict would depend on how much more of clean happened to be read."""
+    return {**entries, "k": entries["time"].view(np.uint64)}

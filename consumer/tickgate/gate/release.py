@@ -30,13 +30,14 @@ class Release:
         self._mind = mind
         self.notes = mind.store.notes("release")
         self.command = Command.model_validate(self.notes["command"])
-        self.holds = {
-            hold["id"]: hold for hold in mind.breakers.within(State.RELEASING, State.RELEASING_LATE)
-        }
+        holds = mind.breakers.within(State.RELEASING, State.RELEASING_LATE)
+        self.holds = {hold["id"]: hold for hold in sorted(holds, key=lambda hold: hold["_serial"])}
         self.retry = self.command.command == "retry"
         self.late = all(hold["state"] == State.RELEASING_LATE for hold in self.holds.values())
         """Newer ticks have landed ahead of these."""
         self.proof = Proof(keyed_by_symbol(mind.contract))
+        self._places: tuple[int, dict[tuple[Per, int], Breaker]] = (-1, {})
+        """The holds born parked, by group, as they were at that serial number."""
         self._lane = mind.live
         if self.command.command == _REPLAY:
             self._lane = Lane(_REPLAY, mind.store, mind.sifter.rules, mind.contract.symbol)
@@ -54,10 +55,11 @@ class Release:
             return
         lane.clock = NEVER
         for hold in holds:
-            for rule, level in hold["_levels"].items():
+            for rule, (level, shifted) in hold["_levels"].items():
                 history, claim = lane.histories.get(rule), mind.holds.claim(hold)
                 if history and history.rule.per == claim.per:
-                    history.table.put(np.array([claim.group]), history.rule.return_to(level, at_once=True))
+                    # A shift is judged by its first tick. A spike needs a median to be far from.
+                    history.table.put(np.array([claim.group]), history.rule.return_to(level, at_once=shifted))
 
     @property
     def remaining(self) -> int:
@@ -73,7 +75,9 @@ class Release:
         mind = self._mind
         symbol = mind.contract.symbol
         wanted = self.proof.wants(clean.times)
-        named = self.command.selection.symbols or [hold["symbol"] for hold in self.holds.values()]
+        named = self.command.selection.symbols or [
+            hold["group"] if tuple(hold["per"]) == symbol else None for hold in self.holds.values()
+        ]
         if symbol and named and None not in named and keyed_by_symbol(mind.contract):
             wanted &= clean.labels[symbol].is_in(named).to_numpy()
         if wanted.any():
@@ -102,6 +106,8 @@ class Release:
                 parts.append(part)
         except ProofNeeded:
             waits = True
+        if mind.contract.dedup and not waits:
+            mind.keys.expire(mind.live.clock)
         verdicts = Verdicts.join(parts)
         if self.retry:
             self._note_landed(batch.offsets[np.flatnonzero(verdicts.fate == CLEAN)])
@@ -158,7 +164,8 @@ class Release:
             claims = map(mind.holds.claim, mind.breakers.within(State.HELD))
             return Cover((claim._replace(start=NEVER) for claim in claims), mind.contract.symbol)
         if self.late:
-            return Cover(map(mind.holds.claim, self._born_parked()), mind.contract.symbol)
+            holds = [*mind.breakers.within(State.HELD), *self._born_parked()]
+            return Cover(map(mind.holds.claim, holds), mind.contract.symbol)
         return mind.holds.cover(State.HELD)
 
     def _born_parked(self) -> list[Breaker]:
@@ -167,9 +174,10 @@ class Release:
         ]
 
     def _parked(self, per: Per, group: int) -> Breaker | None:
-        return next(
-            (hold for hold in self._born_parked() if self._mind.holds.claim(hold)[:2] == (per, group)), None
-        )
+        holds = self._mind.holds
+        if self._places[0] != holds.next_serial:
+            self._places = holds.next_serial, {holds.claim(hold)[:2]: hold for hold in self._born_parked()}
+        return self._places[1].get((per, group))
 
 
 def selected(selection: Selection, batch: Batch, rules: pl.Series, symbol: Per) -> Bools:

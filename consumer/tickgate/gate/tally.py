@@ -61,7 +61,8 @@ class Tally:
         self.holds: list[Trip] = []
         """The first of each rule and group."""
         self.halts: list[Trip] = []
-        self.alerts: list[tuple[Party, Finding, Bools]] = []
+        self.alerts: list[tuple[Party, Finding, Bools, Ints]] = []
+        """For each judgement whether it alerts, and the places of those that alert or keep the rule."""
         self.breaks: list[tuple[Party, Finding, Ints]] = []
         """The rejects of rules that hold: they are part of the hold only if their rule opened it."""
         self.findings: list[Finding] = []
@@ -76,11 +77,13 @@ class Tally:
             soft |= np.isin(finding.groups, terms.muted)
         hard, alerts = finding.broken & ~soft, finding.broken & soft
         holding = hard & (terms.action == "hold")
+        silent = hard
         if finding.shifted is not None:
             upset = np.zeros_like(soft) if finding.upset is None else finding.upset & ~soft
             holding, alerts = holding | upset, alerts | (finding.shifted & ~upset)
+            silent = hard | upset
         if terms.alerting or alerts.any():
-            self.alerts.append((party, finding, alerts))
+            self.alerts.append((party, finding, alerts, np.flatnonzero(~silent)))
         if len(trips := np.flatnonzero(holding)):
             firsts = trips[np.unique(finding.groups[trips], return_index=True)[1]]
             self.holds += [Trip(party, finding, at) for at in firsts.tolist()]

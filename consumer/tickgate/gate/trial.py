@@ -157,7 +157,7 @@ class Trial:
             place = (trip.party.per, trip.group)
             if place not in claims:
                 hold = self._hearing.undecided(*place)
-                start = int(min(offsets[self.starts[trip.row]], offsets[trip.row]))
+                start = int(offsets[self.starts[trip.row]])
                 claims[place] = Claim(*place, hold["_serial"] if hold else next(new), start)
                 openers[place] = hold["rule"] if hold else trip.party.id
             self.holds.append((trip, claims[place]))
@@ -175,7 +175,7 @@ class Trial:
                 finding.commit()
         if hearing.kind in ("live", "replay"):
             hearing.lane.clock = int(self._clocks[-1])
-        if mind.contract.dedup:
+        if mind.contract.dedup and self._live:
             mind.keys.expire(mind.live.clock)
 
         fate = self._rejected.astype(np.int8) * np.int8(QUARANTINED)
