@@ -14,6 +14,7 @@ _MODULES: list[str] = [
     "run",
     "check",
     "feed",
+    "init",
     "status",
     "answers",
     "quarantine",

@@ -1,0 +1,90 @@
+"""`tickgate init`: a first contract from real ticks."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from tickgate.cli import options
+from tickgate.cli.check import DecimalMark, TimeFormat, Timezone
+from tickgate.cli.text import plain
+from tickgate.errors import InputError
+
+_ROLES = "Instead of what is found"
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(init)
+
+
+def init(
+    files: Annotated[
+        list[Path] | None,
+        Argument(
+            metavar="FILE...", help="CSV, Parquet, Avro or JSON Lines. Several are one stream, in order."
+        ),
+    ] = None,
+    out: Annotated[
+        Path, Option("--out", metavar="DIR", help="The registry to write DATASET/1.0.0.yaml in.")
+    ] = options.DEFAULT_REGISTRY,
+    dataset: Annotated[
+        str | None, Option("--dataset", metavar="NAME", help="Default: the name of the file or topic.")
+    ] = None,
+    topic: Annotated[
+        str | None, Option("--topic", metavar="NAME", help="Draft from this topic's newest messages.")
+    ] = None,
+    schema: Annotated[
+        Path | None,
+        Option("--schema", metavar="FILE", help="The Avro schema. Single-object and bare messages need it."),
+    ] = None,
+    symbol: Annotated[
+        list[str] | None,
+        Option("--symbol", metavar="FIELDS", help="What names an instrument.", rich_help_panel=_ROLES),
+    ] = None,
+    time: Annotated[
+        str | None, Option("--time", metavar="FIELD", help="The event time.", rich_help_panel=_ROLES)
+    ] = None,
+    key: Annotated[
+        list[str] | None,
+        Option(
+            "--key", metavar="FIELDS", help="The whole dedup key, as in symbol,id.", rich_help_panel=_ROLES
+        ),
+    ] = None,
+    as_json: options.Json = False,
+    brokers: options.Brokers = None,
+    schema_registry: options.SchemaRegistry = None,
+    properties: options.Properties = None,
+    properties_file: options.PropertiesFile = None,
+    decimal: DecimalMark = None,
+    time_format: TimeFormat = None,
+    timezone: Timezone = None,
+) -> None:
+    """Draft a schema and a contract that real ticks pass, and print the contract's path."""
+    from tickgate.draft import Given, draft, draft_sample
+    from tickgate.files.spelling import Spelling
+
+    if bool(files) == (topic is not None):
+        raise InputError("give files of ticks or --topic NAME" + (", not both" if files else ""))
+    spelling, given = Spelling(decimal, time_format, timezone), Given(_names(symbol), time, _names(key))
+    if topic is None:
+        result = draft(files or [], out, dataset=dataset, given=given, spelling=spelling, schema=schema)
+    else:
+        from tickgate.draft.topic import TopicSample
+        from tickgate.observe import log
+        from tickgate.stream.connection import Connection
+
+        log.configure()
+        connection = Connection.of(brokers, properties, properties_file, schema_registry)
+        result = draft_sample(
+            TopicSample(connection, topic, schema, timezone), out, dataset=dataset, given=given
+        )
+    for line in result.lines():
+        print(plain(line), file=sys.stderr)
+    print(json.dumps(result.as_json()) if as_json else result.path)
+
+
+def _names(given: list[str] | None) -> list[str]:
+    return list(dict.fromkeys(name.strip() for text in given or () for name in text.split(",")))

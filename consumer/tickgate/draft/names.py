@@ -1,0 +1,99 @@
+"""What a column's name says about it, and what it may be called in Avro."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Literal
+
+Meaning = Literal["ingest", "time", "symbol", "venue", "series", "id", "code", "size", "price"]
+
+AVRO_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+# The first of a list is the likeliest.
+SYMBOLS = ["symbol", "ticker", "sym", "instrument", "inst", "pair", "product", "security", "ric", "isin"]
+SYMBOLS += ["cusip", "figi", "contract", "asset", "s"]
+_IDS = ["trade", "exec", "execution", "match", "tick", "deal", "update", "event", "message", "msg", "quote"]
+_COUNTERS = {"seq", "sequence", "seqno", "seqnum"}
+_TIMES = {"ts", "time", "timestamp", "datetime", "date", "epoch", "at", "stamp"}
+_RECEIVED = {"recv", "received", "receive", "receipt", "ingest", "ingested", "ingestion", "arrival"}
+_RECEIVED |= {"local", "capture", "captured", "rx"}
+_VENUES = {"market", "exchange", "venue", "mic", "exch", "ex", "source", "segment", "publisher", "feed"}
+_SERIES = {"expiry", "expiration", "maturity", "strike", "right", "tenor"}
+_CODES = {"side", "condition", "conditions", "cond", "code", "flag", "flags", "status", "type", "id"}
+_SIZES = {"size", "sz", "qty", "quantity", "volume", "vol", "amount", "shares", "lots"}
+_PRICES = {"price", "px", "prc", "bid", "ask", "offer", "mid", "last", "open", "high", "low", "close", "vwap"}
+_DERIVED = {"change", "chg", "pct", "percent", "diff", "delta", "spread", "interest", "count", "ct", "iv"}
+_DERIVED |= {"orders", "num", "scale", "precision", "return", "yield", "strike", "level"}
+_GLUED = r"(?<=[a-z])(price|size|qty|volume|timestamp|time|px|sz)$|(?:(?<=trade)|(?<=update)|(?<=exec))(id)$"
+
+
+def words(path: str) -> list[str]:
+    """`bidPrice`, `Bid Price` and `bidprice` are all bid and price."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", path.rpartition(".")[2]).lower()
+    return re.findall(r"[a-z]+|[0-9]+", re.sub(_GLUED, r" \1\2", name))
+
+
+def meaning(path: str) -> Meaning | None:
+    said = words(path)
+    has = set(said)
+    if has & _SERIES:
+        return "series"
+    if has & _TIMES or (has & _RECEIVED and has & {"ms", "us", "ns"}):
+        return "ingest" if has & _RECEIVED else "time"
+    if symbol_rank(path) is not None:
+        return "symbol"
+    if id_rank(path) is not None:
+        return "id"
+    if has & _VENUES and has <= _VENUES | {"id", "code", "name", "type"}:
+        return "venue"
+    if has & _CODES:
+        return "code"
+    if has & (_DERIVED | _VENUES - {"market"}):
+        return None
+    if has & _SIZES or said == ["q"]:
+        return "size"
+    return "price" if has & _PRICES or said == ["p"] else None
+
+
+def symbol_rank(path: str) -> int | None:
+    said = [word for word in words(path) if word not in ("id", "name", "code", "raw")]
+    if said and all(word in SYMBOLS for word in said):
+        return SYMBOLS.index(said[0])
+    return len(SYMBOLS) if said[-1:] in (["symbol"], ["ticker"]) else None
+
+
+def id_rank(path: str) -> int | None:
+    """Only names of a tick's own id have a rank: an order or an account has many ticks."""
+    said = words(path)
+    if said[-1:] in (["id"], ["no"], ["num"], ["number"]) and set(said[:-1]) & set(_IDS):
+        return min(_IDS.index(word) for word in said if word in _IDS) if "type" not in said else None
+    if said in (["id"], ["tid"], ["uid"], ["uuid"]):
+        return len(_IDS)
+    return len(_IDS) + 1 if set(said) & _COUNTERS else None
+
+
+def avro_names(columns: Iterable[str]) -> dict[str, str]:
+    """A distinct Avro name for each column. One that is valid already is kept."""
+    columns = list(columns)
+    taken, names = {column for column in columns if AVRO_NAME.fullmatch(column)}, {}
+    for place, column in enumerate(columns, 1):
+        name = column
+        if not AVRO_NAME.fullmatch(column):
+            stem = _plain(column, r"[^A-Za-z0-9_]+")[:64] or f"column_{place}"
+            name = stem = f"_{stem}" if stem[0].isdigit() else stem
+            copy = 1
+            while name in taken:
+                copy += 1
+                name = f"{stem}_{copy}"
+            taken.add(name)
+        names[column] = name
+    return names
+
+
+def dataset_name(text: str) -> str:
+    return _plain(text, r"[^A-Za-z0-9_-]+").lstrip("-_")[:100] or "ticks"
+
+
+def _plain(text: str, unwanted: str) -> str:
+    letters = "".join(each for each in unicodedata.normalize("NFKD", text) if not unicodedata.combining(each))
+    return re.sub(unwanted, "_", letters).strip("_")
