@@ -11,6 +11,7 @@ from tickgate.errors import TickgateError
 
 # Each module adds its commands in `register(app)`; help lists them in this order.
 _MODULES: list[str] = [
+    "demo",
     "run",
     "check",
     "feed",

@@ -1,0 +1,234 @@
+"""Faults that real feeds have had, each put into a stretch of sound ticks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, NamedTuple, TypeVar
+
+import polars as pl
+
+from tickgate.cli.text import count
+from tickgate.contract.kinds.base import Rule
+from tickgate.contract.kinds.freshness import Freshness
+from tickgate.contract.kinds.jump import Jump
+from tickgate.contract.kinds.sequence import Sequence
+from tickgate.contract.units import show_duration
+from tickgate.contract.view import NANOSECONDS
+from tickgate.demo.tape import Tape
+from tickgate.errors import InputError
+from tickgate.wire.encode import Encoder
+from tickgate.wire.framing import single_object_prefix
+
+Kind = TypeVar("Kind", bound=Rule)
+
+_RESENT = 200
+_SKIPPED = 3
+_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+
+
+class Unfit(Exception):
+    """The contract could not catch this fault, or the ticks cannot show it. The message says why."""
+
+
+class Sent(NamedTuple):
+    symbol: str
+    value: bytes
+
+
+@dataclass(frozen=True)
+class Fault:
+    story: str
+    messages: list[Sent]
+    """The whole stretch, fault included."""
+    bad: list[bytes] = field(default_factory=list)
+    """The values that the fault made."""
+    resent: list[bytes] = field(default_factory=list)
+    alert: str | None = None
+    """The rule that should raise an alert."""
+    symbol: str | None = None
+
+
+class Saboteur:
+    """Each fault takes the rows `start` to `stop` of the tape, and raises `Unfit` if it has no place there."""
+
+    def __init__(self, tape: Tape) -> None:
+        self._contract, self._ticks = tape.contract, tape.ticks
+        self._encoder = Encoder(tape.contract.schema, single_object_prefix(tape.contract.schema.avro))
+        self._symbols = tape.symbols(tape.ticks)
+        self.sound = list(map(Sent, self._symbols, self._encoder.encode(tape.ticks)))
+        self._turn = 0
+        self.prices = self._prices()
+        """The fields that a change of the price's unit would change."""
+
+    def small_faults(self) -> dict[str, Callable[[int, int], Fault]]:
+        return {
+            "duplicates": self._reconnect,
+            "zero price": self._zero_price,
+            "spike": self._spike,
+            "stale tick": self._stale,
+            "wrong time unit": self._wrong_unit,
+            "damaged bytes": self._damaged,
+            "skipped ids": self._skipped,
+        }
+
+    def cents(self, start: int, stop: int) -> Fault:
+        jump = self._jump(100)
+        if jump.settings.hold_over >= 99:
+            raise Unfit(f"{jump.id} would not hold a price that grew a hundredfold")
+        later = set(self._symbols[stop:])
+        fit = [rows for rows in self._priced(start, stop, jump) if self._symbols[rows[0]] in later]
+        if not fit or len(rows := fit[0]) <= jump.settings.over:
+            raise Unfit("no symbol has enough ticks")
+        changed = dict(zip(rows, self._scaled(rows, self.prices, 100), strict=True))
+        symbol = self._symbols[rows[0]]
+        was = self._ticks[self.prices[0]][rows[0]]
+        return Fault(
+            f"From here on, {symbol}'s {self.prices[0]} comes in cents: {_times(was, 100)} for {was}",
+            [changed.get(row, self.sound[row]) for row in range(start, stop)],
+            [each.value for each in changed.values()],
+            symbol=symbol,
+        )
+
+    def _reconnect(self, start: int, stop: int) -> Fault:
+        dedup = self._contract.dedup
+        if dedup is None:
+            raise Unfit("the ticks have no id, so the contract has no dedup")
+        if dedup.applies is not None:
+            raise Unfit("dedup does not see every tick")
+        again = self.sound[max(start - _RESENT, 0) : start]
+        story = f"A reconnect sends the last {count(len(again), 'tick')} again"
+        return Fault(story, again + self.sound[start:stop], resent=[each.value for each in again])
+
+    def _zero_price(self, start: int, stop: int) -> Fault:
+        fields = self._contract.spec.fields
+        for name in self.prices:
+            if name in fields and (above := fields[name].above) is not None and above >= 0:
+                row = self._target(start, stop)
+                (bad,) = self._scaled([row], [name], 0)
+                return self._before(
+                    f"A placeholder for {bad.symbol} has a {name} of 0", bad, row, start, stop
+                )
+        raise Unfit("the contract lets a price be 0")
+
+    def _spike(self, start: int, stop: int) -> Fault:
+        row = self._target(start, stop, self._jump(10))
+        (bad,) = self._scaled([row], self.prices, 10)
+        return self._instead(f"The decimal point slips in one {bad.symbol} tick", bad, row, start, stop)
+
+    def _stale(self, start: int, stop: int) -> Fault:
+        delay, clock = 4 * self._rule(Freshness).limit, self._contract.view.ingest
+        if clock is None or clock.path not in self._ticks.columns:
+            raise Unfit("the ticks do not say when they were received")
+        row = self._target(start, stop)
+        bad = self._retimed(row, clock.path, lambda time: time + delay // NANOSECONDS[clock.unit] + 1)
+        story = f"One {bad.symbol} tick is stuck on the way for {show_duration(delay)}"
+        return self._instead(story, bad, row, start, stop)
+
+    def _wrong_unit(self, start: int, stop: int) -> Fault:
+        clock = self._contract.view.time
+        if clock is None or clock.path not in self._ticks.columns:
+            raise Unfit("the contract names no event time")
+        row = self._target(start, stop)
+        # A thousand times the count is a date in 57,000 years or so, if it fits at all.
+        unit = "us" if clock.unit == "ms" else "ms" if clock.unit != "s" else None
+        if unit is None:
+            bad, told = self._retimed(row, clock.path, lambda time: time // 86_400), "days"
+        else:
+            bad = self._retimed(row, clock.path, lambda t: t * NANOSECONDS[clock.unit] // NANOSECONDS[unit])
+            told = _UNITS[unit]
+        story = f"One {bad.symbol} tick is stamped in {told}, not {_UNITS[clock.unit]}"
+        return self._before(story, bad, row, start, stop)
+
+    def _damaged(self, start: int, stop: int) -> Fault:
+        row = self._target(start, stop)
+        symbol, value = self.sound[row]
+        bad = Sent(symbol, value[:-1])
+        return self._before(f"One {symbol} message loses its last byte", bad, row, start, stop)
+
+    def _skipped(self, start: int, stop: int) -> Fault:
+        rule = self._rule(Sequence, "alert")
+        rows = self._in_turn([rows for rows in self._rows(start, stop, 1) if len(rows) > _SKIPPED])
+        symbol, lost = self._symbols[rows[0]], rows[:_SKIPPED]
+        messages = [self.sound[row] for row in range(start, stop) if row not in lost]
+        return Fault(f"{_SKIPPED} {symbol} ticks never arrive", messages, alert=rule.id, symbol=symbol)
+
+    def _before(self, story: str, bad: Sent, row: int, start: int, stop: int) -> Fault:
+        """The sound tick follows, so no id goes missing."""
+        return Fault(story, [*self.sound[start:row], bad, *self.sound[row:stop]], [bad.value])
+
+    def _instead(self, story: str, bad: Sent, row: int, start: int, stop: int) -> Fault:
+        return Fault(story, [*self.sound[start:row], bad, *self.sound[row + 1 : stop]], [bad.value])
+
+    def _rule(self, kind: type[Kind], action: str = "quarantine") -> Kind:
+        """The first rule of a kind that sees each symbol's every tick."""
+        for rule in self._contract.rules:
+            whole = rule.applies is None and rule.during is None and rule.per == self._contract.symbol
+            if isinstance(rule, kind) and rule.action == action and whole:
+                return rule
+        raise Unfit(f"the contract has no {kind.key} rule")
+
+    def _jump(self, factor: int) -> Jump:
+        jump = self._rule(Jump)
+        if not self.prices or jump.settings.max >= factor / 2:
+            raise Unfit(f"{jump.id} allows such a move")
+        return jump
+
+    def _prices(self) -> list[str]:
+        """What `jump` rules read, and what a `check` compares that with: an ask moves with its bid."""
+        names = self._ticks.columns
+        read = [rule.value for rule in self._contract.rules if isinstance(rule, Jump)]
+        prices = [name for value in read for name in value.meta.root_names() if name in names]
+        return list(dict.fromkeys(prices))
+
+    def _rows(self, start: int, stop: int, history: int) -> list[list[int]]:
+        """The stretch's rows by symbol, busiest first, for symbols that have had so many ticks before it."""
+        before = dict(self._symbols[:start].value_counts().iter_rows())
+        rows: dict[str, list[int]] = {}
+        for row in range(start, stop):
+            if before.get(symbol := self._symbols[row], 0) >= history:
+                rows.setdefault(symbol, []).append(row)
+        return sorted(rows.values(), key=len, reverse=True)
+
+    def _priced(self, start: int, stop: int, jump: Jump) -> list[list[int]]:
+        """Of those, the symbols whose prices are all far enough from 0 for a multiple to be a jump."""
+        prices = self._ticks.select(pl.col(self.prices).cast(pl.Float64, strict=False).abs())
+        fit = prices.select(pl.all_horizontal(pl.all() > jump.settings.at_least).fill_null(False)).to_series()
+        return [rows for rows in self._rows(start, stop, jump.settings.over) if fit[rows].all()]
+
+    def _target(self, start: int, stop: int, jump: Jump | None = None) -> int:
+        rows = self._in_turn(self._priced(start, stop, jump) if jump else self._rows(start, stop, 0))
+        return rows[len(rows) // 2]
+
+    def _in_turn(self, choices: list[list[int]]) -> list[int]:
+        """Spreads the faults over the busiest symbols."""
+        if not choices:
+            raise Unfit("no symbol has enough ticks")
+        self._turn += 1
+        return choices[self._turn % min(len(choices), 5)]
+
+    def _scaled(self, rows: list[int], names: list[str], factor: int) -> list[Sent]:
+        return self._changed(rows, names, lambda value: None if value is None else _times(value, factor))
+
+    def _retimed(self, row: int, name: str, change: Callable[[int], int]) -> Sent:
+        if self._ticks[name].is_null()[row]:
+            raise Unfit(f"{name} is null")
+        return self._changed([row], [name], change)[0]
+
+    def _changed(self, rows: list[int], names: list[str], change: Callable[[Any], Any]) -> list[Sent]:
+        ticks = self._ticks[rows]
+        try:
+            for name in names:
+                dtype = ticks[name].dtype
+                column = ticks[name].to_physical() if dtype.is_temporal() else ticks[name]
+                ticks = ticks.with_columns(
+                    pl.Series(name, list(map(change, column)), column.dtype).cast(dtype)
+                )
+            return list(map(Sent, self._symbols[rows], self._encoder.encode(ticks)))
+        except (InputError, ArithmeticError, TypeError, pl.exceptions.PolarsError):
+            raise Unfit(f"the type of {names[0]} cannot hold such a value") from None
+
+
+def _times(value: Any, factor: int) -> Any:
+    """In decimal, as a feed would write it: 1.1 times 100 is 110."""
+    product = Decimal(str(value)) * factor
+    return f"{product:f}" if isinstance(value, str) else type(value)(product)

@@ -1,0 +1,48 @@
+"""The demo from its first line to its last."""
+
+import shlex
+from typing import Any
+
+from rich.console import Console
+
+from tickgate.demo.screen import Screen
+from tickgate.demo.stage import staged
+from tickgate.demo.story import Story
+from tickgate.demo.tape import Tape
+
+_SHOWN_KEYS = ("fields", "dedup", "rules")
+
+
+def show(tape: Tape, console: Console) -> dict[str, Any]:
+    """Returns the summary, whose `ok` says whether the topics reconcile."""
+    screen, topics = Screen(console), tape.contract.topics
+    with screen.shown():
+        screen.title("tickgate demo", ": the real gate, on a Kafka broker inside this process")
+        screen.happens(
+            f"It reads {tape.origin} from {topics.raw}, and sends each to {topics.clean} or {topics.quarantine}."
+        )
+        for note in tape.notes:
+            screen.aside(note)
+        screen.heading(f"The contract, {tape.contract.name}{', drafted from the file' if tape.file else ''}")
+        screen.listing(_essence(tape.text))
+        with staged(tape.contract) as stage:
+            summary = Story(tape, stage, screen).tell()
+    screen.heading("Next")
+    file = shlex.quote(str(tape.file)) if tape.file else "FILE"
+    if not tape.file:
+        screen.command("tickgate demo FILE", "the same on your own ticks: CSV, Parquet, Avro, JSONL")
+    screen.command(f"tickgate init {file}", "draft a contract to keep")
+    screen.command(f"tickgate check CONTRACT {file}", "judge a whole file, with no broker")
+    screen.command("tickgate run CONTRACT -b HOST:PORT --shadow", "try it on your Kafka")
+    return summary
+
+
+def _essence(text: str) -> list[str]:
+    """The contract's rules as written, without its comments and its heading."""
+    lines, wanted = [], False
+    for line in text.splitlines():
+        if line[:1].isalpha():
+            wanted = line.startswith(_SHOWN_KEYS)
+        if wanted and (content := f" {line}".partition(" # ")[0][1:].rstrip()):
+            lines.append(content)
+    return lines

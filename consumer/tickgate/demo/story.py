@@ -1,0 +1,228 @@
+"""The demo, step by step. It says what it sends; what became of that comes from the topics."""
+
+import shlex
+import time
+from typing import Any
+
+import tickgate
+from tickgate.cli.text import count
+from tickgate.demo import reconcile
+from tickgate.demo.evidence import Record
+from tickgate.demo.faults import Fault, Saboteur, Sent, Unfit
+from tickgate.demo.reconcile import Check
+from tickgate.demo.screen import Screen
+from tickgate.demo.stage import Stage
+from tickgate.demo.tape import Tape
+from tickgate.stream import envelope, operator
+
+LIMIT = "The embedded broker cannot prove exactly-once; `tickgate audit` does, on Kafka."
+_WHY = "prices came in cents"
+_FRAME = 0.1
+_FEW = 4
+
+
+class Story:
+    def __init__(self, tape: Tape, stage: Stage, screen: Screen) -> None:
+        self._tape, self._stage, self._screen = tape, stage, screen
+        self._topics, self._saboteur = stage.evidence.topics, Saboteur(tape)
+        self._checks: list[Check] = []
+        self._faults: list[dict[str, Any]] = []
+        self._hold: dict[str, Any] | None = None
+        self._unfit: dict[str, str] = {}
+        self._injected: set[bytes] = set()
+        self._explained: set[tuple[int, int]] = set()
+        """The places in quarantine of the ticks that a fault sent there."""
+
+    def tell(self) -> dict[str, Any]:
+        """Returns the summary."""
+        ordinary, dirty, broken, end = (len(self._tape.ticks) * share // 100 for share in (25, 60, 85, 100))
+        self._screen.watch(self._stage, self._saboteur.prices)
+        self._stage.until(lambda: self._stage.ready, "the gate to start", self._screen.refresh)
+        self._ordinary(ordinary)
+        self._dirty(ordinary, dirty)
+        self._broken(dirty, broken, end)
+        self._screen.finish()
+        self._reconcile()
+        total = self._stage.evidence.total()
+        return {
+            "contract": self._tape.contract.name,
+            "runner": tickgate.__version__,
+            "ticks": self._tape.origin,
+            **{name: total[name] for name in ("raw", "clean", "quarantined", "held")},
+            "violations": reconcile.rules(
+                [r for r in self._topics.quarantine if envelope.HOLD not in r.marks]
+            ),
+            "faults": self._faults,
+            "not_injected": self._unfit,
+            "hold": self._hold,
+            "checks": {check.id: check.passed for check in self._checks},
+            "ok": all(check.passed for check in self._checks),
+            "notes": [*self._tape.notes, LIMIT],
+        }
+
+    def _ordinary(self, stop: int) -> None:
+        self._screen.chapter("An ordinary feed")
+        rejects = self._play(self._saboteur.sound[:stop], 1.5)
+        symbols = count(len(self._stage.evidence.counts), "symbol")
+        self._screen.happens(f"{count(len(self._topics.raw), 'tick')} of {symbols} arrive")
+        self._screen.outcome("clean", count(len(self._topics.clean), "tick"))
+        self._show(rejects)
+
+    def _dirty(self, start: int, stop: int) -> None:
+        self._screen.chapter("Bad ticks are set aside, each with its reason")
+        makers = self._saboteur.small_faults()
+        edges = [start + (stop - start) * at // len(makers) for at in range(len(makers) + 1)]
+        unplayed = start
+        for (name, make), first, last in zip(makers.items(), edges, edges[1:], strict=False):
+            try:
+                fault = make(first, last)
+            except Unfit as why:
+                self._unfit[name] = str(why)
+                continue
+            self._play(self._saboteur.sound[unplayed:first], 0)
+            self._inject(name, fault)
+            unplayed = last
+        self._play(self._saboteur.sound[unplayed:stop], 0)
+        for name, reason in self._unfit.items():
+            self._screen.aside(f"No {name}: {reason}.")
+
+    def _inject(self, name: str, fault: Fault) -> None:
+        stage, seen = self._stage, len(self._stage.events)
+        rejects = self._play_fault(fault, 0.7)
+        self._injected.update(fault.bad)
+        rules = reconcile.rules(rejects)
+        if fault.alert:
+            wanted = {"event": "alert", "rule": fault.alert}
+            for alert in [event for event in stage.events[seen:] if wanted.items() <= event.items()][:1]:
+                self._screen.outcome("alert", f"{alert['rule']} alerts {alert['owner']}", alert["reason"])
+                rules[alert["rule"]] += 1
+        if not rules:
+            self._screen.outcome("failed", "the gate did not notice")
+        self._faults.append({"fault": name, "quarantined": len(rejects), "rules": rules})
+
+    def _broken(self, start: int, stop: int, end: int) -> None:
+        screen, sound = self._screen, self._saboteur.sound
+        try:
+            fault = self._saboteur.cents(start, stop)
+        except Unfit as why:
+            self._unfit["prices in cents"] = str(why)
+            screen.aside(f"No prices in cents: {why}.")
+            self._play(sound[start:], 1.5)
+            return
+        symbol = fault.symbol or ""
+        screen.chapter("A bad feed is held, and its readers are told")
+        landed = len(self._topics.clean)
+        rejects = self._play_fault(fault, 2.5)
+        if others := [record for record in self._topics.clean[landed:] if record.symbol != symbol]:
+            names = count(len({record.symbol for record in others}), "other symbol")
+            screen.outcome("clean", f"{count(len(others), 'tick')} of {names} meanwhile")
+        claim = f"none of the {count(len(fault.bad), 'tick')} in cents is on clean"
+        if ids := [record.marks[envelope.HOLD] for record in rejects if envelope.HOLD in record.marks]:
+            self._answer(ids[0], symbol, sound[stop:end])
+        else:
+            self._play(sound[stop:end], 1.5)
+        self._checks.append(reconcile.kept_out("no_cents", claim, fault.bad, self._topics))
+        flowed = bool(self._hold and self._hold["clean_after"])
+        self._checks.append(
+            Check("flows_again", f"{symbol} was held, and flowed again once answered", flowed)
+        )
+
+    def _answer(self, hold_id: str, symbol: str, mended: list[Sent]) -> None:
+        stage, screen, board = self._stage, self._screen, self._stage.board
+        (hold,) = holds = operator.choose_holds(board, "discard", [hold_id], [], [])
+        trusted_held = self._ask(symbol, False)
+        screen.pause(1.0)
+
+        screen.chapter(f"The rule's owner, {hold['owner']}, answers")
+        screen.command(shlex.join(["tickgate", "discard", stage.contract.dataset, hold_id, "--why", _WHY]))
+        screen.pause(0.8)
+        sent = operator.send(
+            board, operator.by_partition(holds), command="discard", why=_WHY, by=hold["owner"]
+        )
+        answer = operator.wait(board, sent)
+        done = f"{count(len(answer['done']), 'hold')} discarded"
+        screen.outcome("quarantine", f"{done}; its {count(answer['ticks'], 'tick')} stay as evidence")
+
+        screen.happens(f"The feed is mended, and {symbol} comes as before")
+        before = stage.evidence.counts[symbol]["clean"]
+        self._play(mended, 1.5)
+        after = stage.evidence.counts[symbol]["clean"] - before
+        screen.outcome("clean", f"{count(after, 'tick')} of {symbol}")
+        self._hold = {
+            **{name: hold[name] for name in ("id", "symbol", "rule", "owner", "reason")},
+            "discarded": answer["ticks"],
+            "clean_after": after,
+            "trusted_while_held": trusted_held,
+            "trusted_after": self._ask(symbol, True),
+        }
+
+    def _ask(self, symbol: str, expected: bool) -> bool:
+        """The subscriber reads control by itself, so it gets a moment to hear. Its answer stands either way."""
+        trust, deadline = self._stage.trust, time.monotonic() + 5
+        self._stage.until(
+            lambda: trust.trusted(symbol) == expected or time.monotonic() > deadline,
+            "the subscriber",
+            self._screen.refresh,
+        )
+        answer = trust.trusted(symbol)
+        self._screen.happens(f"A subscriber asks trust.trusted({symbol!r})")
+        self._screen.outcome(
+            "yes" if answer else "no", f"{answer}, going by {self._stage.contract.topics.control}"
+        )
+        return answer
+
+    def _reconcile(self) -> None:
+        stage, topics, screen = self._stage, self._topics, self._screen
+        screen.chapter("The topics, reconciled")
+        if own := [record for record in topics.quarantine if record[:2] not in self._explained]:
+            listed = ", ".join(f"{rule} {times:,}" for rule, times in reconcile.rules(own).most_common())
+            screen.aside(f"Beside the faults, the contract set aside {count(len(own), 'tick')}: {listed}.")
+        caught = reconcile.kept_out("faults_caught", "", self._injected, topics).passed
+        noticed = all(fault["rules"] for fault in self._faults)
+        claim = f"each of the {count(len(self._faults), 'small fault')} was caught"
+        checks = [
+            reconcile.one_outcome(topics, stage.feed.sent),
+            Check("faults_caught", claim, caught and noticed),
+        ]
+        if stage.contract.dedup and topics.clean:
+            clean = stage.evidence.decode([record.value for record in topics.clean])
+            checks.append(reconcile.no_duplicate(stage.contract, clean))
+        self._checks[:0] = checks
+        for check in self._checks:
+            screen.check(check.claim, check.passed)
+        screen.aside(LIMIT)
+
+    def _play_fault(self, fault: Fault, seconds: float) -> list[Record]:
+        """Shows and returns what quarantine gained by the fault."""
+        self._screen.happens(fault.story)
+        made = {*fault.bad, *fault.resent}
+        rejects = [record for record in self._play(fault.messages, seconds) if record.value in made]
+        self._explained.update(record[:2] for record in rejects)
+        self._show(rejects)
+        return rejects
+
+    def _play(self, messages: list[Sent], seconds: float) -> list[Record]:
+        """Feed them over so many seconds, if anyone is watching. Returns what quarantine gained."""
+        stage, before = self._stage, len(self._topics.quarantine)
+        parts = max(round(seconds / _FRAME), 1) if self._screen.paced else 1
+        for at in range(parts):
+            part = messages[len(messages) * at // parts : len(messages) * (at + 1) // parts]
+            stage.feed.send_messages([each.symbol.encode() for each in part], [each.value for each in part])
+            self._screen.pause(seconds / parts)
+        stage.settle(self._screen.refresh)
+        return self._topics.quarantine[before:]
+
+    def _show(self, rejects: list[Record]) -> None:
+        """One line for each way in which they went, with the first one's reason."""
+        groups: dict[tuple[str, str | None], list[Record]] = {}
+        for record in sorted(rejects, key=lambda record: record[:2]):
+            groups.setdefault((record.marks[envelope.RULES], record.marks.get(envelope.HOLD)), []).append(
+                record
+            )
+        for (rules, hold), records in list(groups.items())[:_FEW]:
+            ticks, reason = count(len(records), "tick"), records[0].marks[envelope.REASON]
+            if hold:
+                event = self._stage.board.events[hold]
+                self._screen.outcome("held", f"{ticks} by {rules}, as hold {hold}", event["reason"])
+            else:
+                self._screen.outcome("quarantine", f"{ticks} by {rules}", reason)

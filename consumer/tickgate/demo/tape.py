@@ -1,0 +1,65 @@
+"""The ticks that the demo plays, and their contract."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from tickgate.contract.contract import Contract
+from tickgate.contract.load import load
+from tickgate.stream.feed import keys
+
+_TICKS = 12_000
+_OPEN = 1_741_012_200_000
+"""The opening bell in New York on 2025-03-03, in milliseconds."""
+_MARKET = {
+    # The opening price in cents, and the share of all trades.
+    "AAPL": (24_179, 0.30),
+    "NVDA": (12_351, 0.25),
+    "MSFT": (39_882, 0.20),
+    "AMZN": (21_335, 0.15),
+    "JPM": (26_490, 0.10),
+}
+
+
+@dataclass(frozen=True)
+class Tape:
+    contract: Contract
+    text: str
+    """The contract as written."""
+    ticks: pl.DataFrame
+    origin: str
+    """Where the ticks come from, for the story."""
+    file: Path | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def symbols(self, ticks: pl.DataFrame) -> pl.Series:
+        return pl.Series("symbol", keys(self.contract, ticks), pl.Binary).cast(pl.String)
+
+
+def generated(seed: int = 1) -> Tape:
+    """Trades that come in bursts, at prices that walk by cents, in mostly round lots."""
+    random = np.random.default_rng(seed)
+    opening, shares = zip(*_MARKET.values(), strict=True)
+    which = random.choice(len(_MARKET), _TICKS, p=shares)
+    times = _OPEN + random.gamma(0.4, 12, _TICKS).cumsum().astype(np.int64)
+    lots = 100 * random.geometric(0.6, _TICKS)
+    ticks = pl.DataFrame(
+        {
+            "symbol": np.array(list(_MARKET))[which],
+            "trade_id": random.integers(10_000, 90_000, len(_MARKET))[which],
+            "ts": times,
+            "recv_ts": np.maximum.accumulate(times + random.integers(2, 9, _TICKS)),
+            "price": np.array(opening)[which],
+            "size": np.where(random.random(_TICKS) < 0.4, random.integers(1, 100, _TICKS), lots),
+            "step": random.normal(0, 1.2, _TICKS).round().astype(np.int64),
+        }
+    ).with_columns(
+        pl.col("trade_id") + pl.int_range(pl.len()).over("symbol"),
+        ((pl.col("price") + pl.col("step").cum_sum().over("symbol")) / 100).round(2),
+    )
+    path = Path(__file__).with_name("trades.yaml")
+    contract = load(path)
+    typed = ticks.select(pl.col(name).cast(dtype) for name, dtype in contract.schema.dtypes.items())
+    return Tape(contract, path.read_text("utf-8"), typed, "generated stock trades")
