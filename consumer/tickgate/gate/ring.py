@@ -46,6 +46,10 @@ class Ring:
         return self.head - self.tail
 
     @property
+    def nbytes(self) -> int:
+        return self._buckets.nbytes + sum(column.nbytes for column in self._columns.values())
+
+    @property
     def has_unlanded(self) -> bool:
         return self._last_unlanded >= self.tail
 

@@ -45,6 +45,10 @@ class Table:
         self._arrays = {name: _blank(cell, 0) for name, cell in cells.items()}
         self._changed = np.zeros(0, np.bool_)
 
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self._arrays.values())
+
     def get(self, groups: Ints) -> dict[str, Array]:
         """Copies of these groups' rows."""
         self._reach(groups)
@@ -127,6 +131,11 @@ class Store:
         self._tables: dict[str, Table] = {}
         self._notes: dict[str, Notes] = {}
         self._dropped: list[str] = []
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the tables."""
+        return sum(table.nbytes for table in self._tables.values())
 
     def groups(self, fields: tuple[str, ...]) -> Groups:
         return self._groups.setdefault(",".join(fields), Groups())

@@ -10,6 +10,7 @@ import numpy as np
 
 from tickgate.contract.kinds.base import Cell
 from tickgate.contract.kinds.window import Cells, WindowRule, count_ticks
+from tickgate.gate.figures import Figures
 from tickgate.gate.finding import Finding, Sight
 from tickgate.gate.store import Store
 from tickgate.gate.window_cuts import CLOCK_CELLS, NONE, Cuts, by_count, by_slice, by_time, join_small
@@ -57,6 +58,7 @@ class _Closed:
 class Windows:
     def __init__(self, rule: WindowRule, store: Store, name: str, labels: list[str]) -> None:
         self.rule = rule
+        self.figures = Figures()
         self._labels = labels
         self._open = store.table(name, {**_COUNTS, **rule.cells})
         self._clock = store.table(f"{name}:clock", CLOCK_CELLS)
@@ -84,7 +86,7 @@ class Windows:
             commits.append(remember)
             if closed and len((closed := closed[self.rule.judges(closed.cells)]).rows):
                 finding = self._finding(closed)
-                commits.append(self._note_judged)
+                commits += [self._note_judged, finding.commit]
 
         def commit() -> None:
             for step in commits:
@@ -243,8 +245,12 @@ class Windows:
             known = math.isfinite(figures[index]) and not lacking[index]
             return {"suspect": suspect, "figure": float(figures[index]) if known else None}
 
+        def show() -> None:
+            spared = lacking | (~closed.whole & (figures < rule.low))
+            self.figures.note(closed.groups, np.where(spared, np.nan, figures), broken, cells)
+
         return Finding(
-            closed.rows, closed.groups, broken, reason, detail, shifted=lacking if rule.bins else None
+            closed.rows, closed.groups, broken, reason, detail, show, shifted=lacking if rule.bins else None
         )
 
     def _describe(self, ticks: int, number: int) -> str:

@@ -1,6 +1,7 @@
 """The gate's loop for one dataset: consume, judge, commit."""
 
 import secrets
+import sys
 from collections.abc import Callable, Generator
 from threading import Event
 
@@ -84,6 +85,8 @@ class Gate:
                 self.step()
             self.finish()
         finally:
+            for watcher in self._watchers:
+                watcher.ended(failed=sys.exception() is not None)
             self.close()
 
     def start(self) -> None:
@@ -111,6 +114,9 @@ class Gate:
         except KafkaException as failure:
             self._wait_out(failure.args[0])
             self.site.clock.sleep(_IDLE_SECONDS)
+        settled = not self._pending and not any(part.has_output for part in self.partitions.values())
+        for watcher in self._watchers:
+            watcher.turned(settled)
 
     def finish(self) -> None:
         """Tell subscribers that the partitions are left alone. Nothing is lost if this fails."""
@@ -225,6 +231,8 @@ class Gate:
         self._pending = self._pending or [out for part in self.partitions.values() if (out := part.seal())]
         if not self._pending or self._source.membership is None:
             return
+        for watcher in self._watchers:
+            watcher.committing()
         began = self.site.clock.elapsed()
         try:
             self._committer.commit(self._pending, self._source.membership)

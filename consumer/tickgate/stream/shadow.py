@@ -1,5 +1,6 @@
 """`run --shadow`: the gate's verdicts on raw, with no topic written and no group joined."""
 
+import sys
 from threading import Event
 
 import structlog
@@ -56,7 +57,11 @@ class Shadow:
                     if failure.args[0].code() in DENIED:
                         raise Denied(f"Kafka denies a right: {self.trouble}") from None
                     log.warning("waiting for Kafka", error=self.trouble)
+                for watcher in self._watchers:
+                    watcher.turned(settled=not self.trouble)
         finally:
+            for watcher in self._watchers:
+                watcher.ended(failed=sys.exception() is not None)
             self._source.close()
 
     def _caught_up(self) -> bool:

@@ -7,8 +7,17 @@ from tickgate.stream.partition import Partition
 class Watcher:
     """Called on the gate's own thread, so it must be quick."""
 
+    def committing(self) -> None:
+        """A transaction begins. While Kafka is away, it may not end for as long as that lasts."""
+
     def committed(self, outputs: list[Output], seconds: float) -> None:
         """These outputs are now visible; their transaction took this long."""
 
     def dropped(self, part: Partition) -> None:
         """The gate no longer has this partition."""
+
+    def turned(self, settled: bool) -> None:
+        """The loop has gone round. If `settled`, the partitions hold nothing that is not committed."""
+
+    def ended(self, failed: bool) -> None:
+        """The loop will not go round again."""
