@@ -3,12 +3,15 @@
 import json
 import logging
 import os
-from typing import Any
+from pathlib import Path
+from typing import Annotated
 
 import typer
+from typer import Argument
 
+from tickgate.cli.check import DecimalMark, TimeFormat, Timezone
 from tickgate.cli.options import Json
-from tickgate.errors import TickgateError
+from tickgate.errors import InputError, TickgateError
 
 _INTERRUPTED = 130
 
@@ -18,11 +21,34 @@ def register(app: typer.Typer) -> None:
 
 
 def demo(
+    file: Annotated[
+        Path | None,
+        Argument(metavar="[FILE]", help="Your own ticks, as CSV, Parquet, Avro or JSON Lines."),
+    ] = None,
     as_json: Json = False,
+    decimal: DecimalMark = None,
+    time_format: TimeFormat = None,
+    timezone: Timezone = None,
 ) -> None:
-    """Watch the gate catch faults, on an embedded broker. It needs nothing else."""
+    """Watch the gate catch faults, on an embedded broker. Start here."""
+    if file is None and (decimal or time_format or timezone):
+        raise InputError("--decimal, --time-format and --timezone say how to read a FILE, and none is given")
     try:
-        summary = _show(as_json)
+        from rich.console import Console
+
+        from tickgate.demo.own import own
+        from tickgate.demo.show import show
+        from tickgate.demo.tape import generated
+        from tickgate.files.spelling import Spelling
+        from tickgate.observe.log import configure
+
+        configure(logging.CRITICAL)
+        if file is None:
+            tape = generated()
+        else:
+            with Console(stderr=True).status("Drafting a contract"):
+                tape = own(file, Spelling(decimal, time_format, timezone))
+        summary = show(tape, Console(quiet=as_json, highlight=False))
     except KeyboardInterrupt:
         # All that the demo made is in this process's memory, and its Kafka clients would take seconds to close.
         os._exit(_INTERRUPTED)
@@ -30,14 +56,3 @@ def demo(
         print(json.dumps(summary))
     if failed := [name for name, passed in summary["checks"].items() if not passed]:
         raise TickgateError(f"the demo's topics do not reconcile: {', '.join(failed)}")
-
-
-def _show(quiet: bool) -> dict[str, Any]:
-    from rich.console import Console
-
-    from tickgate.demo.show import show
-    from tickgate.demo.tape import generated
-    from tickgate.observe.log import configure
-
-    configure(logging.CRITICAL)
-    return show(generated(), Console(quiet=quiet, highlight=False))

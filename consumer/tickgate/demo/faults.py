@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 
-from tickgate.cli.text import count
 from tickgate.contract.kinds.base import Rule
 from tickgate.contract.kinds.freshness import Freshness
 from tickgate.contract.kinds.jump import Jump
@@ -15,6 +14,7 @@ from tickgate.contract.kinds.sequence import Sequence
 from tickgate.contract.units import show_duration
 from tickgate.contract.view import NANOSECONDS
 from tickgate.demo.tape import Tape
+from tickgate.demo.words import count
 from tickgate.errors import InputError
 from tickgate.wire.encode import Encoder
 from tickgate.wire.framing import single_object_prefix
@@ -43,8 +43,10 @@ class Fault:
     bad: list[bytes] = field(default_factory=list)
     """The values that the fault made."""
     resent: list[bytes] = field(default_factory=list)
-    alert: str | None = None
-    """The rule that should raise an alert."""
+    rule: str | None = None
+    """The stream rule that it is aimed at."""
+    lands: bool = False
+    """That rule only alerts."""
     symbol: str | None = None
 
 
@@ -57,7 +59,7 @@ class Saboteur:
         self._symbols = tape.symbols(tape.ticks)
         self.sound = list(map(Sent, self._symbols, self._encoder.encode(tape.ticks)))
         self._turn = 0
-        self.prices = self._prices()
+        self.prices = [name for name in tape.prices if name in tape.ticks.columns]
         """The fields that a change of the price's unit would change."""
 
     def small_faults(self) -> dict[str, Callable[[int, int], Fault]]:
@@ -71,14 +73,17 @@ class Saboteur:
             "skipped ids": self._skipped,
         }
 
-    def cents(self, start: int, stop: int) -> Fault:
-        jump = self._jump(100)
-        if jump.settings.hold_over >= 99:
-            raise Unfit(f"{jump.id} would not hold a price that grew a hundredfold")
-        later = set(self._symbols[stop:])
-        fit = [rows for rows in self._priced(start, stop, jump) if self._symbols[rows[0]] in later]
-        if not fit or len(rows := fit[0]) <= jump.settings.over:
+    def cents(self, start: int) -> tuple[Fault, int]:
+        """Takes the busiest symbol from `start` on, and leaves it some sound ticks. Also says where it stops."""
+        jump, end = self._jump(100), len(self._ticks)
+        if jump.action != "quarantine":
+            raise Unfit(f"{jump.id} only alerts")
+        rows, over = next(iter(self._priced(start, end, jump, 0)), []), jump.settings.over
+        earlier = self._symbols[:start].eq(self._symbols[rows[0]]).sum() if rows else 0
+        rows = rows[max(over - int(earlier), 0) : len(rows) * 2 // 3]
+        if len(rows) <= over:
             raise Unfit("no symbol has enough ticks")
+        stop = rows[-1] + 1
         changed = dict(zip(rows, self._scaled(rows, self.prices, 100), strict=True))
         symbol = self._symbols[rows[0]]
         was = self._ticks[self.prices[0]][rows[0]]
@@ -86,13 +91,14 @@ class Saboteur:
             f"From here on, {symbol}'s {self.prices[0]} comes in cents: {_times(was, 100)} for {was}",
             [changed.get(row, self.sound[row]) for row in range(start, stop)],
             [each.value for each in changed.values()],
+            rule=jump.id,
             symbol=symbol,
-        )
+        ), stop
 
     def _reconnect(self, start: int, stop: int) -> Fault:
         dedup = self._contract.dedup
         if dedup is None:
-            raise Unfit("the ticks have no id, so the contract has no dedup")
+            raise Unfit("the contract has no dedup, which takes a true id")
         if dedup.applies is not None:
             raise Unfit("dedup does not see every tick")
         again = self.sound[max(start - _RESENT, 0) : start]
@@ -111,32 +117,28 @@ class Saboteur:
         raise Unfit("the contract lets a price be 0")
 
     def _spike(self, start: int, stop: int) -> Fault:
-        row = self._target(start, stop, self._jump(10))
-        (bad,) = self._scaled([row], self.prices, 10)
-        return self._instead(f"The decimal point slips in one {bad.symbol} tick", bad, row, start, stop)
+        row = self._target(start, stop, jump := self._jump(2))
+        (bad,) = self._scaled([row], self.prices, 2)
+        return self._instead(f"One {bad.symbol} tick spikes to twice its price", bad, row, start, stop, jump)
 
     def _stale(self, start: int, stop: int) -> Fault:
-        delay, clock = 4 * self._rule(Freshness).limit, self._contract.view.ingest
+        clock = self._contract.view.ingest
         if clock is None or clock.path not in self._ticks.columns:
             raise Unfit("the ticks do not say when they were received")
-        row = self._target(start, stop)
-        bad = self._retimed(row, clock.path, lambda time: time + delay // NANOSECONDS[clock.unit] + 1)
+        rule, row = self._rule(Freshness), self._target(start, stop)
+        delay = 4 * rule.limit
+        bad = self._retimed(row, clock.path, lambda time: time + delay // NANOSECONDS[clock.unit])
         story = f"One {bad.symbol} tick is stuck on the way for {show_duration(delay)}"
-        return self._instead(story, bad, row, start, stop)
+        return self._instead(story, bad, row, start, stop, rule)
 
     def _wrong_unit(self, start: int, stop: int) -> Fault:
         clock = self._contract.view.time
         if clock is None or clock.path not in self._ticks.columns:
             raise Unfit("the contract names no event time")
         row = self._target(start, stop)
-        # A thousand times the count is a date in 57,000 years or so, if it fits at all.
-        unit = "us" if clock.unit == "ms" else "ms" if clock.unit != "s" else None
-        if unit is None:
-            bad, told = self._retimed(row, clock.path, lambda time: time // 86_400), "days"
-        else:
-            bad = self._retimed(row, clock.path, lambda t: t * NANOSECONDS[clock.unit] // NANOSECONDS[unit])
-            told = _UNITS[unit]
-        story = f"One {bad.symbol} tick is stamped in {told}, not {_UNITS[clock.unit]}"
+        unit = "us" if clock.unit == "ms" else "ms"
+        bad = self._retimed(row, clock.path, lambda time: time * NANOSECONDS[clock.unit] // NANOSECONDS[unit])
+        story = f"One {bad.symbol} tick is stamped in {_UNITS[unit]}, not {_UNITS[clock.unit]}"
         return self._before(story, bad, row, start, stop)
 
     def _damaged(self, start: int, stop: int) -> Fault:
@@ -146,25 +148,24 @@ class Saboteur:
         return self._before(f"One {symbol} message loses its last byte", bad, row, start, stop)
 
     def _skipped(self, start: int, stop: int) -> Fault:
-        rule = self._rule(Sequence, "alert")
+        rule = self._rule(Sequence)
         rows = self._in_turn([rows for rows in self._rows(start, stop, 1) if len(rows) > _SKIPPED])
         symbol, lost = self._symbols[rows[0]], rows[:_SKIPPED]
         messages = [self.sound[row] for row in range(start, stop) if row not in lost]
-        return Fault(f"{_SKIPPED} {symbol} ticks never arrive", messages, alert=rule.id, symbol=symbol)
+        return Fault(f"{_SKIPPED} {symbol} ticks never arrive", messages, rule=rule.id)
 
     def _before(self, story: str, bad: Sent, row: int, start: int, stop: int) -> Fault:
         """The sound tick follows, so no id goes missing."""
         return Fault(story, [*self.sound[start:row], bad, *self.sound[row:stop]], [bad.value])
 
-    def _instead(self, story: str, bad: Sent, row: int, start: int, stop: int) -> Fault:
-        return Fault(story, [*self.sound[start:row], bad, *self.sound[row + 1 : stop]], [bad.value])
+    def _instead(self, story: str, bad: Sent, row: int, start: int, stop: int, rule: Rule) -> Fault:
+        messages = [*self.sound[start:row], bad, *self.sound[row + 1 : stop]]
+        return Fault(story, messages, [bad.value], rule=rule.id, lands=rule.action == "alert")
 
-    def _rule(self, kind: type[Kind], action: str = "quarantine") -> Kind:
-        """The first rule of a kind that sees each symbol's every tick."""
-        for rule in self._contract.rules:
-            whole = rule.applies is None and rule.during is None and rule.per == self._contract.symbol
-            if isinstance(rule, kind) and rule.action == action and whole:
-                return rule
+    def _rule(self, kind: type[Kind]) -> Kind:
+        """A rule of this kind, and one that rejects if there is a choice."""
+        if rules := [rule for rule in self._contract.rules if isinstance(rule, kind)]:
+            return min(rules, key=lambda rule: rule.action == "alert")
         raise Unfit(f"the contract has no {kind.key} rule")
 
     def _jump(self, factor: int) -> Jump:
@@ -172,13 +173,6 @@ class Saboteur:
         if not self.prices or jump.settings.max >= factor / 2:
             raise Unfit(f"{jump.id} allows such a move")
         return jump
-
-    def _prices(self) -> list[str]:
-        """What `jump` rules read, and what a `check` compares that with: an ask moves with its bid."""
-        names = self._ticks.columns
-        read = [rule.value for rule in self._contract.rules if isinstance(rule, Jump)]
-        prices = [name for value in read for name in value.meta.root_names() if name in names]
-        return list(dict.fromkeys(prices))
 
     def _rows(self, start: int, stop: int, history: int) -> list[list[int]]:
         """The stretch's rows by symbol, busiest first, for symbols that have had so many ticks before it."""
@@ -189,14 +183,18 @@ class Saboteur:
                 rows.setdefault(symbol, []).append(row)
         return sorted(rows.values(), key=len, reverse=True)
 
-    def _priced(self, start: int, stop: int, jump: Jump) -> list[list[int]]:
-        """Of those, the symbols whose prices are all far enough from 0 for a multiple to be a jump."""
+    def _priced(self, start: int, stop: int, jump: Jump, history: int) -> list[list[int]]:
+        """Of those, the rows whose prices are far enough from 0 for a multiple to be a jump."""
         prices = self._ticks.select(pl.col(self.prices).cast(pl.Float64, strict=False).abs())
         fit = prices.select(pl.all_horizontal(pl.all() > jump.settings.at_least).fill_null(False)).to_series()
-        return [rows for rows in self._rows(start, stop, jump.settings.over) if fit[rows].all()]
+        usable = set(fit.arg_true())
+        kept = ([row for row in rows if row in usable] for rows in self._rows(start, stop, history))
+        return sorted(filter(None, kept), key=len, reverse=True)
 
     def _target(self, start: int, stop: int, jump: Jump | None = None) -> int:
-        rows = self._in_turn(self._priced(start, stop, jump) if jump else self._rows(start, stop, 0))
+        rows = self._in_turn(
+            self._priced(start, stop, jump, jump.settings.over) if jump else self._rows(start, stop, 0)
+        )
         return rows[len(rows) // 2]
 
     def _in_turn(self, choices: list[list[int]]) -> list[int]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from tickgate.columns import STAMP
 from tickgate.contract.contract import Contract
 from tickgate.demo.evidence import Record, Topics
 from tickgate.stream import envelope
@@ -47,7 +48,7 @@ def kept_out(name: str, claim: str, values: Collection[bytes], topics: Topics) -
 def no_duplicate(contract: Contract, clean: pl.DataFrame) -> Check:
     """A resend has the key and the event time of an earlier tick."""
     assert contract.dedup and contract.time
-    view = contract.view(clean)
+    view = contract.view(clean.with_columns(pl.lit(None, pl.Int64).alias(STAMP)))
     if contract.dedup.applies is not None:
         view = view.filter(contract.dedup.applies)
     repeats = view.select(*dict.fromkeys([*contract.dedup.key, contract.time])).is_duplicated()

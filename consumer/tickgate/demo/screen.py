@@ -5,15 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.padding import Padding
-from rich.table import Table
 from rich.text import Text
 
-from tickgate.cli.text import plain
 from tickgate.demo.stage import Stage
 from tickgate.demo.table import symbols_table
+from tickgate.draft.render import printable
 
 _WIDEST = 100
 _REDRAW_SECONDS = 0.1
@@ -22,9 +21,10 @@ _FATES = {
     "quarantine": ("quarantine", "yellow"),
     "held": ("held", "bold red"),
     "alert": ("alert", "magenta"),
+    "resolved": ("resolved", "green"),
     "yes": ("trusted", "green"),
     "no": ("not trusted", "bold red"),
-    "failed": ("MISSED", "bold red"),
+    "missed": ("MISSED", "bold red"),
 }
 
 
@@ -53,7 +53,7 @@ class Screen:
     def refresh(self) -> None:
         if self._live and time.monotonic() - self._drawn >= _REDRAW_SECONDS:
             self._drawn = time.monotonic()
-            self._live.update(self._table(), refresh=True)
+            self._live.update(Group(Text(), self._table()), refresh=True)
 
     def pause(self, seconds: float) -> None:
         """Time to read, during which the table goes on."""
@@ -67,14 +67,15 @@ class Screen:
         if self._live:
             self._live.update("", refresh=True)
             self._live = None
+        self._print(Text())
         self._print(self._table())
 
     def title(self, name: str, rest: str) -> None:
-        self._print(Text.assemble((name, "bold cyan"), plain(rest)))
+        self._print(Text.assemble((name, "bold cyan"), printable(rest)))
 
     def heading(self, text: str) -> None:
         self._print(Text())
-        self._print(Text(plain(text), "bold"))
+        self._print(Text(printable(text), "bold"))
 
     def chapter(self, text: str) -> None:
         self._chapters += 1
@@ -82,36 +83,38 @@ class Screen:
 
     def listing(self, lines: list[str]) -> None:
         for line in lines:
-            text = Text(plain(line))
+            text = Text(printable(line))
             text.highlight_regex(r"^\s*\S+:", "cyan")
             self._hanging(Text("  "), text)
 
     def happens(self, text: str) -> None:
-        self._hanging(Text("  "), Text(plain(text)))
+        self._hanging(Text("  "), Text(printable(text)))
 
     def outcome(self, fate: str, text: str, reason: Any = None) -> None:
         label, style = _FATES[fate]
-        self._hanging(Text(f"    -> {label:<11}", style), Text(plain(text)))
+        self._hanging(Text(f"    -> {label:<11}", style), Text(printable(text)))
         if reason:
-            self._hanging(Text(" " * 18), Text(plain(reason), "dim"))
+            self._hanging(Text(" " * 18), Text(printable(reason), "dim"))
 
     def command(self, line: str, purpose: str = "") -> None:
         # Left for the terminal to wrap, so that it can be copied.
         text = Text.assemble(
-            ("   $ ", "dim"), (plain(line), "bold cyan"), (purpose and f"  # {purpose}", "dim")
+            ("   $ ", "dim"), (printable(line), "bold cyan"), (purpose and f"  # {purpose}", "dim")
         )
         self._console.print(text, soft_wrap=True)
 
     def check(self, claim: str, passed: bool) -> None:
-        self._hanging(Text("   ok", "green") if passed else Text("   FAILED", "bold red"), Text(plain(claim)))
+        self._hanging(
+            Text("   ok", "green") if passed else Text("   FAILED", "bold red"), Text(printable(claim))
+        )
 
     def aside(self, text: str) -> None:
-        self._hanging(Text("  "), Text(plain(text), "dim"))
+        self._hanging(Text("  "), Text(printable(text), "dim"))
 
     def _table(self) -> RenderableType:
         assert self._stage
-        table: Table | Text = symbols_table(self._stage, self._prices, self._width, self._console)
-        return Padding(table, (1, 0, 0, 3), expand=False)
+        table = symbols_table(self._stage, self._prices, self._width, self._console)
+        return Padding(table, (0, 0, 0, 3), expand=False)
 
     @property
     def _width(self) -> int:

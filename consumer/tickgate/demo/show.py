@@ -18,9 +18,8 @@ def show(tape: Tape, console: Console) -> dict[str, Any]:
     screen, topics = Screen(console), tape.contract.topics
     with screen.shown():
         screen.title("tickgate demo", ": the real gate, on a Kafka broker inside this process")
-        screen.happens(
-            f"It reads {tape.origin} from {topics.raw}, and sends each to {topics.clean} or {topics.quarantine}."
-        )
+        screen.happens(f"A feed sends {tape.origin} to the topic {topics.raw}.")
+        screen.happens("The gate passes each on to clean, or to quarantine with the reason.")
         for note in tape.notes:
             screen.aside(note)
         screen.heading(f"The contract, {tape.contract.name}{', drafted from the file' if tape.file else ''}")
@@ -38,11 +37,17 @@ def show(tape: Tape, console: Console) -> dict[str, Any]:
 
 
 def _essence(text: str) -> list[str]:
-    """The contract's rules as written, without its comments and its heading."""
-    lines, wanted = [], False
+    """The contract's rules as written, a line each, without its comments and its heading."""
+    lines: list[str] = []
+    wanted = False
     for line in text.splitlines():
         if line[:1].isalpha():
             wanted = line.startswith(_SHOWN_KEYS)
         if wanted and (content := f" {line}".partition(" # ")[0][1:].rstrip()):
-            lines.append(content)
+            if not content.startswith("    "):
+                lines.append(content)
+            elif lines[-1].endswith(":"):
+                lines[-1] += f" {{{content.strip()}}}"
+            else:
+                lines[-1] = f"{lines[-1][:-1]}, {content.strip()}}}"
     return lines

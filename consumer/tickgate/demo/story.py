@@ -5,7 +5,6 @@ import time
 from typing import Any
 
 import tickgate
-from tickgate.cli.text import count
 from tickgate.demo import reconcile
 from tickgate.demo.evidence import Record
 from tickgate.demo.faults import Fault, Saboteur, Sent, Unfit
@@ -13,6 +12,7 @@ from tickgate.demo.reconcile import Check
 from tickgate.demo.screen import Screen
 from tickgate.demo.stage import Stage
 from tickgate.demo.tape import Tape
+from tickgate.demo.words import count
 from tickgate.stream import envelope, operator
 
 LIMIT = "The embedded broker cannot prove exactly-once; `tickgate audit` does, on Kafka."
@@ -35,12 +35,12 @@ class Story:
 
     def tell(self) -> dict[str, Any]:
         """Returns the summary."""
-        ordinary, dirty, broken, end = (len(self._tape.ticks) * share // 100 for share in (25, 60, 85, 100))
+        ordinary, dirty = (len(self._tape.ticks) * share // 100 for share in (25, 60))
         self._screen.watch(self._stage, self._saboteur.prices)
         self._stage.until(lambda: self._stage.ready, "the gate to start", self._screen.refresh)
         self._ordinary(ordinary)
         self._dirty(ordinary, dirty)
-        self._broken(dirty, broken, end)
+        self._broken(dirty)
         self._screen.finish()
         self._reconcile()
         total = self._stage.evidence.total()
@@ -84,48 +84,56 @@ class Story:
             unplayed = last
         self._play(self._saboteur.sound[unplayed:stop], 0)
         for name, reason in self._unfit.items():
-            self._screen.aside(f"No {name}: {reason}.")
+            self._screen.aside(f"Not tried: {name}, as {reason}.")
 
     def _inject(self, name: str, fault: Fault) -> None:
         stage, seen = self._stage, len(self._stage.events)
         rejects = self._play_fault(fault, 0.7)
-        self._injected.update(fault.bad)
+        self._injected.update(() if fault.lands else fault.bad)
         rules = reconcile.rules(rejects)
-        if fault.alert:
-            wanted = {"event": "alert", "rule": fault.alert}
+        if fault.rule and not rejects:
+            wanted = {"event": "alert", "rule": fault.rule}
             for alert in [event for event in stage.events[seen:] if wanted.items() <= event.items()][:1]:
-                self._screen.outcome("alert", f"{alert['rule']} alerts {alert['owner']}", alert["reason"])
+                self._screen.outcome("alert", f"raised by {alert['rule']}", alert["reason"])
                 rules[alert["rule"]] += 1
         if not rules:
-            self._screen.outcome("failed", "the gate did not notice")
+            self._screen.outcome("missed", "the gate did not notice")
         self._faults.append({"fault": name, "quarantined": len(rejects), "rules": rules})
 
-    def _broken(self, start: int, stop: int, end: int) -> None:
+    def _broken(self, start: int) -> None:
         screen, sound = self._screen, self._saboteur.sound
         try:
-            fault = self._saboteur.cents(start, stop)
+            fault, stop = self._saboteur.cents(start)
         except Unfit as why:
             self._unfit["prices in cents"] = str(why)
-            screen.aside(f"No prices in cents: {why}.")
+            screen.aside(f"Not tried: prices in cents, as {why}.")
             self._play(sound[start:], 1.5)
             return
         symbol = fault.symbol or ""
         screen.chapter("A bad feed is held, and its readers are told")
         landed = len(self._topics.clean)
         rejects = self._play_fault(fault, 2.5)
+        holds = [hold for hold in self._stage.board.holds() if hold["symbol"] in (symbol, None)]
+        for hold in holds:
+            held = sum(record.marks.get(envelope.HOLD) == hold["id"] for record in rejects)
+            what = count(held, "tick") if held else symbol
+            screen.outcome("held", f"{what} by {hold['rule']}, as {hold['id']}", hold["reason"])
         if others := [record for record in self._topics.clean[landed:] if record.symbol != symbol]:
             names = count(len({record.symbol for record in others}), "other symbol")
             screen.outcome("clean", f"{count(len(others), 'tick')} of {names} meanwhile")
-        claim = f"none of the {count(len(fault.bad), 'tick')} in cents is on clean"
-        if ids := [record.marks[envelope.HOLD] for record in rejects if envelope.HOLD in record.marks]:
-            self._answer(ids[0], symbol, sound[stop:end])
+        if holds:
+            self._answer(holds[0]["id"], symbol, sound[stop:])
         else:
-            self._play(sound[stop:end], 1.5)
+            self._play(sound[stop:], 1.5)
+        claim = f"none of the {count(len(fault.bad), 'tick')} in cents is on clean"
         self._checks.append(reconcile.kept_out("no_cents", claim, fault.bad, self._topics))
-        flowed = bool(self._hold and self._hold["clean_after"])
-        self._checks.append(
-            Check("flows_again", f"{symbol} was held, and flowed again once answered", flowed)
-        )
+        budget, jumped = self._tape.contract.budget, fault.rule in reconcile.rules(rejects)
+        if holds or jumped or (budget and len(fault.bad) > budget.rejects):
+            flowed = bool(self._hold and self._hold["clean_after"])
+            self._checks.append(Check("flows_again", f"{symbol} was held, and flowed once answered", flowed))
+        else:
+            limit = f"a hold takes over {budget.rejects:,} rejects" if budget else "the budget is off"
+            screen.aside(f"{symbol} is not held: each of these ticks broke a rule by itself, and {limit}.")
 
     def _answer(self, hold_id: str, symbol: str, mended: list[Sent]) -> None:
         stage, screen, board = self._stage, self._screen, self._stage.board
@@ -133,15 +141,14 @@ class Story:
         trusted_held = self._ask(symbol, False)
         screen.pause(1.0)
 
-        screen.chapter(f"The rule's owner, {hold['owner']}, answers")
+        screen.chapter("The rule's owner answers")
         screen.command(shlex.join(["tickgate", "discard", stage.contract.dataset, hold_id, "--why", _WHY]))
         screen.pause(0.8)
-        sent = operator.send(
-            board, operator.by_partition(holds), command="discard", why=_WHY, by=hold["owner"]
-        )
+        sent = operator.send(board, operator.by_partition(holds), command="discard", why=_WHY, by="demo")
         answer = operator.wait(board, sent)
         done = f"{count(len(answer['done']), 'hold')} discarded"
-        screen.outcome("quarantine", f"{done}; its {count(answer['ticks'], 'tick')} stay as evidence")
+        kept = f"; {count(answer['ticks'], 'tick')} stay in quarantine" if answer["ticks"] else ""
+        screen.outcome("resolved", done + kept)
 
         screen.happens(f"The feed is mended, and {symbol} comes as before")
         before = stage.evidence.counts[symbol]["clean"]
@@ -213,16 +220,11 @@ class Story:
         return self._topics.quarantine[before:]
 
     def _show(self, rejects: list[Record]) -> None:
-        """One line for each way in which they went, with the first one's reason."""
-        groups: dict[tuple[str, str | None], list[Record]] = {}
+        """One line for each set of rules, with the first one's reason."""
+        groups: dict[str, list[Record]] = {}
         for record in sorted(rejects, key=lambda record: record[:2]):
-            groups.setdefault((record.marks[envelope.RULES], record.marks.get(envelope.HOLD)), []).append(
-                record
-            )
-        for (rules, hold), records in list(groups.items())[:_FEW]:
-            ticks, reason = count(len(records), "tick"), records[0].marks[envelope.REASON]
-            if hold:
-                event = self._stage.board.events[hold]
-                self._screen.outcome("held", f"{ticks} by {rules}, as hold {hold}", event["reason"])
-            else:
-                self._screen.outcome("quarantine", f"{ticks} by {rules}", reason)
+            if envelope.HOLD not in record.marks:
+                groups.setdefault(record.marks[envelope.RULES], []).append(record)
+        for rules, records in list(groups.items())[:_FEW]:
+            by = f"{count(len(records), 'tick')} by {rules.replace(',', ', ')}"
+            self._screen.outcome("quarantine", by, records[0].marks[envelope.REASON])

@@ -8,13 +8,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tickgate.cli.text import count, plain
 from tickgate.demo.stage import Stage
+from tickgate.demo.words import count
+from tickgate.draft.render import printable
 
 _ROWS = 6
 _BARS = "▁▂▃▄▅▆▇"
 _COUNTS = {"raw": "", "clean": "green", "quarantined": "yellow", "held": "red"}
-_OTHER_COLUMNS = 63
+_OTHER_COLUMNS = 62
+"""The width of all but the symbol and the chart."""
 
 
 def symbols_table(stage: Stage, prices: list[str], width: int, console: Console) -> Table | Text:
@@ -25,19 +27,20 @@ def symbols_table(stage: Stage, prices: list[str], width: int, console: Console)
         )
     busiest = sorted(counts, key=lambda symbol: (not counts[symbol]["held"], -counts[symbol]["raw"]))
     shown = sorted(busiest if len(busiest) <= _ROWS else busiest[: _ROWS - 1])
-    named = min(max(len("symbol"), *map(len, shown)), 20)
+    named = min(max(len("symbol"), *map(len, shown)), 28)
+    prices = prices if named + _OTHER_COLUMNS <= width else []
     bars = width - named - _OTHER_COLUMNS if console.is_terminal and not console.options.ascii_only else 0
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0, header_style="dim")
     table.add_column("symbol", no_wrap=True, max_width=named, overflow="crop", style="bold")
     for name in _COUNTS:
-        table.add_column(name, justify="right", min_width=max(len(name), 6) + 1, no_wrap=True)
+        table.add_column(name, justify="right", min_width=max(len(name), 6), no_wrap=True)
     table.add_column("  subscriber", min_width=13, no_wrap=True)
     if prices:
         table.add_column("last clean", justify="right", min_width=10, no_wrap=True)
     for symbol in shown:
         trusted = stage.trust.trusted(symbol)
-        cells = [Text(plain(symbol)), *_numbers(counts[symbol])]
+        cells = [Text(printable(symbol)), *_numbers(counts[symbol])]
         cells.append(Text("  trusts it", "green") if trusted else Text("  NOT TRUSTED", "bold red"))
         if prices:
             last, line = _prices(stage, symbol, prices[0], bars)
@@ -55,12 +58,13 @@ def _numbers(counts: Counter[str]) -> list[Text]:
 def _prices(stage: Stage, symbol: str, field: str, bars: int) -> tuple[Text, str]:
     """The last price on clean, and a chart of some before it."""
     values = stage.evidence.landed[symbol][::-20][: max(bars, 1)][::-1]
-    prices = (
-        stage.evidence.decode(values)[field].cast(pl.Float64, strict=False).drop_nulls() if values else []
-    )
-    if not (points := list(prices)):
+    if not values:
+        return Text(), ""
+    prices = stage.evidence.decode(values)[field].cast(pl.Float64, strict=False)
+    if not (points := prices.drop_nulls().to_list()):
         return Text(), ""
     low, span = min(points), (max(points) - min(points)) or 1
-    places = max(2, *(len(f"{point:.8f}".rstrip("0").partition(".")[2]) for point in points))
+    whole = stage.contract.schema.dtypes[field].is_integer()
+    places = 0 if whole else max(2, *(len(f"{point:.8f}".rstrip("0").partition(".")[2]) for point in points))
     line = "".join(_BARS[round((point - low) / span * (len(_BARS) - 1))] for point in points)
     return Text(f"{points[-1]:.{places}f}"), line

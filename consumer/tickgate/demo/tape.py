@@ -29,6 +29,7 @@ class Tape:
     text: str
     """The contract as written."""
     ticks: pl.DataFrame
+    prices: tuple[str, ...]
     origin: str
     """Where the ticks come from, for the story."""
     file: Path | None = None
@@ -62,4 +63,4 @@ def generated(seed: int = 1) -> Tape:
     path = Path(__file__).with_name("trades.yaml")
     contract = load(path)
     typed = ticks.select(pl.col(name).cast(dtype) for name, dtype in contract.schema.dtypes.items())
-    return Tape(contract, path.read_text("utf-8"), typed, "generated stock trades")
+    return Tape(contract, path.read_text("utf-8"), typed, ("price",), f"{_TICKS:,} generated stock trades")
