@@ -97,7 +97,10 @@ class Desk:
         if command is None:
             return
         now = self._site.clock.now()
-        part.write("command", **command.model_dump(exclude={"event"}, exclude_defaults=True), now=now)
+        facts = command.model_dump(exclude={"event"}, exclude_defaults=True)
+        if resumes and halt:
+            facts["halt"] = {key.lstrip("_"): halt.get(key) for key in ("rule", "offset", "_skip", "_moved")}
+        part.write("command", **facts, now=now)
         answer = obey(part.engine, command, now)
         if start is not None:
             part.jump(start)

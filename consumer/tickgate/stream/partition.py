@@ -37,10 +37,14 @@ class Partition:
         self.commands: deque[tuple[int, bytes]] = deque()
         self.ends: dict[str, int] = {}
         """By role, an end that each topic has had."""
+        self.anchor: dict[str, int] | None = None
+        """Where clean and quarantine end, if that was asked since the last entry of the ledger."""
         self.eof: int | None = None
         """Raw's end, while nothing has come since it was reached."""
         self._frames: list[pl.DataFrame] = []
         """The leading waiting messages, decoded."""
+        self._denied: set[str] = set()
+        """The schemas that were denied to those messages."""
         self._slice_began = 0.0
         self._output: Output | None = None
 
@@ -115,7 +119,8 @@ class Partition:
         }
         if self.notes.get("contract") != pinned:
             self.notes["contract"] = pinned
-            self.write("contract", reference=contract.reference_digest, without=pinned["without"])
+            facts = {"reference": contract.reference_digest, "without": pinned["without"]}
+            self.write("contract", **facts, clean_topic=contract.topics.clean)
 
     def judge(self, batch: Batch, denied: list[str], closed: bool = False) -> None:
         """Give the leading waiting messages their outcomes."""
@@ -128,7 +133,7 @@ class Partition:
         batch = batch[: verdicts.judged]
         count_rejects(self.engine.mind, batch, verdicts, now)
         account = self.output.route(done, verdicts)
-        self.landed(batch, verdicts, released=False)
+        account |= self.landed(batch, verdicts, released=False)
         self.notes["offset"] = done.offsets[-1] + 1
         extra = {"denied": denied, "closed": closed}
         self.write(
@@ -140,8 +145,11 @@ class Partition:
             **{name: value for name, value in extra.items() if value},
         )
 
-    def landed(self, batch: Batch, verdicts: Verdicts, released: bool) -> None:
-        """Note how far event time has run ahead of clean's timestamps, which says where on clean to seek a tick."""
+    def landed(self, batch: Batch, verdicts: Verdicts, released: bool) -> dict[str, Any]:
+        """Note how far event time has run ahead of clean's timestamps, which says where on clean to seek a tick.
+
+        Returns, for the ledger, the span of event time that landed.
+        """
         self.output.judged.append(Judged(batch, verdicts, released))
         clean = verdicts.fate == CLEAN
         if self.contract.time and clean.any():
@@ -151,11 +159,15 @@ class Partition:
             lead = int((batch.times[clean] - stamps).max())
             if lead > self.notes.get("lead", NEVER):
                 self.notes["lead"] = lead
+            times = batch.times[clean]
+            return {"times": [int(times.min()), int(times.max())]}
+        return {}
 
     def gather(self, frame: pl.DataFrame, denied: list[str]) -> None:
         """In strict mode: add decoded messages to the open slice, and judge the slices that they end."""
         if not self._frames:
-            self._slice_began = self._clock.elapsed()
+            self._slice_began, self._denied = self._clock.elapsed(), set()
+        self._denied.update(denied)
         # A slice's first tick is as late as any in it, so it stands for them all.
         probe = pl.concat([self._frames[0][:1], frame], how="diagonal") if self._frames else frame
         self._frames.append(frame)
@@ -172,7 +184,8 @@ class Partition:
         frame = pl.concat(self._frames, how="diagonal", rechunk=True)
         batch = self.engine.sifter.sift(frame)
         whole = len(batch) if close else self.engine.whole_of(batch)
-        self.judge(batch[:whole], denied, close)
+        self.judge(batch[:whole], sorted(self._denied), close)
+        self._denied = set(denied) if whole else self._denied
         self._frames = [frame[whole:]] if whole < len(frame) and not self.engine.stopped else []
         self._slice_began = self._clock.elapsed()
 
@@ -184,6 +197,8 @@ class Partition:
     def write(self, kind: str, **facts: Any) -> None:
         """Add an entry to the ledger."""
         clock = self.engine.mind.live.clock
+        if self.anchor:
+            facts["anchor"], self.anchor = self.anchor, None
         self.output.ledger.append(
             {
                 "format": LEDGER_FORMAT,

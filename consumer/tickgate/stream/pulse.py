@@ -47,6 +47,8 @@ class Pulse:
         places = [(topic, number) for topic in roles for number in partitions]
         for (topic, number), end in site.cluster.ends(places, stable=True).items():
             partitions[number].ends[roles[topic]] = end
+        if "quarantine" in self._roles:
+            self._anchor(partitions)
         for part in partitions.values():
             self._sightings.setdefault(part, (part.ends["raw"], now))
             self._trim(part)
@@ -88,6 +90,14 @@ class Pulse:
             waiting=self._site.intake.outage if len(part.waiting) else None,
             stopped=stopped,
         )
+
+    def _anchor(self, partitions: dict[int, Partition]) -> None:
+        """The true ends, since the last commit's marker may still be on its way."""
+        site = self._site
+        topics = {role: getattr(site.topics, role) for role in ("clean", "quarantine")}
+        ends = site.cluster.ends([(topic, number) for topic in topics.values() for number in partitions])
+        for number, part in partitions.items():
+            part.anchor = {role: ends[topic, number] for role, topic in topics.items()}
 
     def _watch(self, part: Partition, now: int) -> None:
         engine = part.engine

@@ -37,6 +37,9 @@ class Releaser:
         # More than a live batch, or a release might never catch up with its own symbol.
         self._chunk = site.options.batch_size * 3 // 2 + 1
         self._clean: Reader | None = None
+        self._clean_from: dict[Place, int] = {}
+        self._denied: set[str] = set()
+        """The schemas that were denied to the chunk in hand."""
 
     def run(self) -> Steps:
         """Returns the answer to the command."""
@@ -90,11 +93,14 @@ class Releaser:
         return rejects
 
     def _sift(self, messages: Messages) -> Batch:
-        return self._part.engine.sifter.sift(messages.decode_all(self._site.intake.decoder))
+        frame = messages.decode_all(self._site.intake.decoder)
+        self._denied.update(self._site.intake.decoder.denied)
+        return self._part.engine.sifter.sift(frame)
 
     def _judge(self, rejects: Rejects, at_end: bool) -> tuple[Rejects, bool]:
         """Returns those that are left, and whether they wait for the proof."""
         release, part = self._release, self._part
+        self._denied.clear()
         if len(rejects) and release.retry:
             chosen = release.chooses(self._sift(rejects.originals), rejects.rules())
             rejects = rejects.take(np.flatnonzero(chosen).tolist())
@@ -111,7 +117,14 @@ class Releaser:
 
     def _route(self, rejects: Rejects, batch: Batch, verdicts: Verdicts, names: list[bytes]) -> None:
         release, part = self._release, self._part
-        part.landed(batch, verdicts, released=True)
+        facts = part.landed(batch, verdicts, released=True)
+        if self._denied:
+            facts["denied"] = sorted(self._denied)
+        if release.proof.complete and self._clean:
+            read = [[place[1], self._clean_from[place], to] for place, to in self._clean.positions.items()]
+            facts["proof"] = {"times": [release.proof.since, release.proof.until], "clean": read}
+        elif release.proof.expired:
+            facts["proof"] = {"expired": True}
         messages = rejects.originals
         if release.retry:
             # A reject that fails again is in quarantine already.
@@ -122,7 +135,7 @@ class Releaser:
             )
         account = part.output.route(messages, verdicts, names)
         span = [rejects.places[0], rejects.places[-1]]
-        part.write("release", command=release.command.id, quarantine=span, **account)
+        part.write("release", command=release.command.id, quarantine=span, **account, **facts)
 
     def _prove(self) -> Steps:
         """Read the stretch of clean where a twin could be. Returns why not, if the release cannot go on."""
@@ -141,7 +154,7 @@ class Releaser:
             return self._give_up(f"{site.topics.clean} no longer reaches back to these ticks' time")
         if self._clean:
             self._clean.close()
-        self._clean = Reader(site.connection, found)
+        self._clean, self._clean_from = Reader(site.connection, found), found
         refusal = yield from self._read_clean()
         proof.complete = not proof.expired
         return refusal

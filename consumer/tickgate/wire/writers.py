@@ -78,7 +78,7 @@ class Writers:
             return answer
         if prefix.startswith(SINGLE_OBJECT):
             why = "the message is damaged, or the producer has changed its schema"
-            return Refusal(UNDECODABLE, f"no known schema has the {describe(prefix)}: {why}")
+            return Refusal(UNDECODABLE, f"no known schema has the {describe(prefix)}: {why}", denied=True)
         # A registry answers such an id with a bare 404, which would pass for an outage without end.
         if self._registry and prefix.startswith(CONFLUENT_ID) and prefix[1] > 0x7F:
             return Refusal(UNDECODABLE, f"the schema {describe(prefix)} is too large to be one")
