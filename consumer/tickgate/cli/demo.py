@@ -1,8 +1,10 @@
 """`tickgate demo`."""
 
+import io
 import json
 import logging
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -33,6 +35,8 @@ def demo(
     """Watch the gate catch faults, on an embedded broker. Start here."""
     if file is None and (decimal or time_format or timezone):
         raise InputError("--decimal, --time-format and --timezone say how to read a FILE, and none is given")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         from rich.console import Console
 

@@ -86,9 +86,9 @@ class Saboteur:
         stop = rows[-1] + 1
         changed = dict(zip(rows, self._scaled(rows, self.prices, 100), strict=True))
         symbol = self._symbols[rows[0]]
-        was = self._ticks[self.prices[0]][rows[0]]
+        was = float(self._ticks[self.prices[0]][rows[0]])
         return Fault(
-            f"From here on, {symbol}'s {self.prices[0]} comes in cents: {_times(was, 100)} for {was}",
+            f"From here on, {symbol}'s {self.prices[0]} comes in cents: {100 * was:.12g} for {was:.12g}",
             [changed.get(row, self.sound[row]) for row in range(start, stop)],
             [each.value for each in changed.values()],
             rule=jump.id,
@@ -106,15 +106,13 @@ class Saboteur:
         return Fault(story, again + self.sound[start:stop], resent=[each.value for each in again])
 
     def _zero_price(self, start: int, stop: int) -> Fault:
-        fields = self._contract.spec.fields
-        for name in self.prices:
-            if name in fields and (above := fields[name].above) is not None and above >= 0:
-                row = self._target(start, stop)
-                (bad,) = self._scaled([row], [name], 0)
-                return self._before(
-                    f"A placeholder for {bad.symbol} has a {name} of 0", bad, row, start, stop
-                )
-        raise Unfit("the contract lets a price be 0")
+        ruled = {rule.id for rule in self._contract.rules}
+        name = next((name for name in self.prices if f"{name}.above" in ruled), None)
+        if name is None:
+            raise Unfit("the contract has no price that must be above 0")
+        row, zero = self._target(start, stop), "0" if self._ticks[name].dtype == pl.String else 0
+        (bad,) = self._changed([row], [name], lambda _: zero)
+        return self._before(f"A placeholder for {bad.symbol} has a {name} of 0", bad, row, start, stop)
 
     def _spike(self, start: int, stop: int) -> Fault:
         row = self._target(start, stop, jump := self._jump(2))
@@ -152,7 +150,7 @@ class Saboteur:
         rows = self._in_turn([rows for rows in self._rows(start, stop, 1) if len(rows) > _SKIPPED])
         symbol, lost = self._symbols[rows[0]], rows[:_SKIPPED]
         messages = [self.sound[row] for row in range(start, stop) if row not in lost]
-        return Fault(f"{_SKIPPED} {symbol} ticks never arrive", messages, rule=rule.id)
+        return Fault(f"{_SKIPPED} {symbol} ticks never arrive", messages, rule=rule.id, symbol=symbol)
 
     def _before(self, story: str, bad: Sent, row: int, start: int, stop: int) -> Fault:
         """The sound tick follows, so no id goes missing."""
@@ -160,7 +158,9 @@ class Saboteur:
 
     def _instead(self, story: str, bad: Sent, row: int, start: int, stop: int, rule: Rule) -> Fault:
         messages = [*self.sound[start:row], bad, *self.sound[row + 1 : stop]]
-        return Fault(story, messages, [bad.value], rule=rule.id, lands=rule.action == "alert")
+        return Fault(
+            story, messages, [bad.value], rule=rule.id, symbol=bad.symbol, lands=rule.action == "alert"
+        )
 
     def _rule(self, kind: type[Kind]) -> Kind:
         """A rule of this kind, and one that rejects if there is a choice."""

@@ -11,7 +11,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from tickgate.demo.stage import Stage
-from tickgate.demo.table import symbols_table
+from tickgate.demo.table import STARTING, symbols_table
 from tickgate.draft.render import printable
 
 _WIDEST = 100
@@ -44,7 +44,8 @@ class Screen:
         if not self.paced:
             yield
             return
-        with Live(console=self._console, auto_refresh=False, transient=True) as self._live:
+        starting = Text(f"\n   {STARTING}", "dim")
+        with Live(starting, console=self._console, auto_refresh=False, transient=True) as self._live:
             yield
 
     def watch(self, stage: Stage, prices: list[str]) -> None:
@@ -94,7 +95,7 @@ class Screen:
         label, style = _FATES[fate]
         self._hanging(Text(f"    -> {label:<11}", style), Text(printable(text)))
         if reason:
-            self._hanging(Text(" " * 18), Text(printable(reason), "dim"))
+            self._hanging(Text(" " * 6), Text(printable(reason), "dim"))
 
     def command(self, line: str, purpose: str = "") -> None:
         # Left for the terminal to wrap, so that it can be copied.

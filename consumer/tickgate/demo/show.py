@@ -28,11 +28,14 @@ def show(tape: Tape, console: Console) -> dict[str, Any]:
             summary = Story(tape, stage, screen).tell()
     screen.heading("Next")
     file = shlex.quote(str(tape.file)) if tape.file else "FILE"
-    if not tape.file:
-        screen.command("tickgate demo FILE", "the same on your own ticks: CSV, Parquet, Avro, JSONL")
-    screen.command(f"tickgate init {file}", "draft a contract to keep")
-    screen.command(f"tickgate check CONTRACT {file}", "judge a whole file, with no broker")
-    screen.command("tickgate run CONTRACT -b HOST:PORT --shadow", "try it on your Kafka")
+    steps = {} if tape.file else {"tickgate demo FILE": "the same on your own ticks"}
+    steps |= {
+        f"tickgate init {file}": "draft a contract to keep",
+        f"tickgate check CONTRACT {file}": "judge a file, with no broker",
+        "tickgate run CONTRACT -b BROKER --shadow": "try it on your Kafka, read-only",
+    }
+    for line, purpose in steps.items():
+        screen.command(f"{line:<40}", purpose)
     return summary
 
 

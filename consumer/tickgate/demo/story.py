@@ -15,7 +15,7 @@ from tickgate.demo.tape import Tape
 from tickgate.demo.words import count
 from tickgate.stream import envelope, operator
 
-LIMIT = "The embedded broker cannot prove exactly-once; `tickgate audit` does, on Kafka."
+LIMIT = "The embedded broker cannot prove exactly-once: that takes a real Kafka."
 _WHY = "prices came in cents"
 _FRAME = 0.1
 _FEW = 4
@@ -92,8 +92,11 @@ class Story:
         self._injected.update(() if fault.lands else fault.bad)
         rules = reconcile.rules(rejects)
         if fault.rule and not rejects:
-            wanted = {"event": "alert", "rule": fault.rule}
-            for alert in [event for event in stage.events[seen:] if wanted.items() <= event.items()][:1]:
+            wanted = [("alert", fault.rule, symbol) for symbol in (fault.symbol, None)]
+            alerts = [
+                e for e in stage.events[seen:] if (e["event"], e.get("rule"), e.get("symbol")) in wanted
+            ]
+            for alert in alerts[:1]:
                 self._screen.outcome("alert", f"raised by {alert['rule']}", alert["reason"])
                 rules[alert["rule"]] += 1
         if not rules:
@@ -112,7 +115,7 @@ class Story:
         symbol = fault.symbol or ""
         screen.chapter("A bad feed is held, and its readers are told")
         landed = len(self._topics.clean)
-        rejects = self._play_fault(fault, 2.5)
+        rejects = self._play_fault(fault, 2.0)
         holds = [hold for hold in self._stage.board.holds() if hold["symbol"] in (symbol, None)]
         for hold in holds:
             held = sum(record.marks.get(envelope.HOLD) == hold["id"] for record in rejects)
@@ -212,10 +215,11 @@ class Story:
         """Feed them over so many seconds, if anyone is watching. Returns what quarantine gained."""
         stage, before = self._stage, len(self._topics.quarantine)
         parts = max(round(seconds / _FRAME), 1) if self._screen.paced else 1
+        began = time.monotonic()
         for at in range(parts):
             part = messages[len(messages) * at // parts : len(messages) * (at + 1) // parts]
             stage.feed.send_messages([each.symbol.encode() for each in part], [each.value for each in part])
-            self._screen.pause(seconds / parts)
+            self._screen.pause(began + seconds * (at + 1) / parts - time.monotonic())
         stage.settle(self._screen.refresh)
         return self._topics.quarantine[before:]
 

@@ -12,23 +12,23 @@ from tickgate.demo.stage import Stage
 from tickgate.demo.words import count
 from tickgate.draft.render import printable
 
+STARTING = "The broker is starting, and the gate is joining its consumer group..."
 _ROWS = 6
 _BARS = "▁▂▃▄▅▆▇"
 _COUNTS = {"raw": "", "clean": "green", "quarantined": "yellow", "held": "red"}
-_OTHER_COLUMNS = 62
+_OTHER_COLUMNS = 64
 """The width of all but the symbol and the chart."""
+_TICKS_A_BAR = 25
 
 
 def symbols_table(stage: Stage, prices: list[str], width: int, console: Console) -> Table | Text:
     counts = stage.evidence.counts
     if not counts:
-        return Text(
-            "Waiting for ticks" if stage.ready else "The gate is joining its consumer group...", "dim"
-        )
+        return Text(STARTING, "dim")
     busiest = sorted(counts, key=lambda symbol: (not counts[symbol]["held"], -counts[symbol]["raw"]))
     shown = sorted(busiest if len(busiest) <= _ROWS else busiest[: _ROWS - 1])
     named = min(max(len("symbol"), *map(len, shown)), 28)
-    prices = prices if named + _OTHER_COLUMNS <= width else []
+    prices = prices if named + _OTHER_COLUMNS <= width + 2 else []
     bars = width - named - _OTHER_COLUMNS if console.is_terminal and not console.options.ascii_only else 0
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0, header_style="dim")
@@ -57,7 +57,8 @@ def _numbers(counts: Counter[str]) -> list[Text]:
 
 def _prices(stage: Stage, symbol: str, field: str, bars: int) -> tuple[Text, str]:
     """The last price on clean, and a chart of some before it."""
-    values = stage.evidence.landed[symbol][::-20][: max(bars, 1)][::-1]
+    landed = stage.evidence.landed[symbol]
+    values = (landed[::_TICKS_A_BAR] + landed[-1:])[-max(bars, 1) :]
     if not values:
         return Text(), ""
     prices = stage.evidence.decode(values)[field].cast(pl.Float64, strict=False)

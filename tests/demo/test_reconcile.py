@@ -1,0 +1,49 @@
+import polars as pl
+import pytest
+
+from tickgate.demo import reconcile
+from tickgate.demo.evidence import Record, Topics
+from tickgate.demo.tape import generated
+from tickgate.stream.envelope import RELEASED, SOURCE
+
+A, B, C = (Record(0, offset, "X", value, {}) for offset, value in enumerate([b"a", b"b", b"c"]))
+REJECTED_B = B._replace(offset=0, marks={SOURCE: "t.raw/0/1"})
+
+
+def test_a_release_is_not_a_first_outcome():
+    released = B._replace(offset=3, marks={RELEASED: "hold"})
+    assert reconcile.one_outcome(Topics([A, B, C], [A, C, released], [REJECTED_B]), 3).passed
+
+
+@pytest.mark.parametrize(
+    ("clean", "quarantine", "sent"),
+    [
+        pytest.param([A], [REJECTED_B], 3, id="lost"),
+        pytest.param([A, B, C], [REJECTED_B], 3, id="on both"),
+        pytest.param([A, C, C], [REJECTED_B], 3, id="twice on clean"),
+        pytest.param([A, C], [REJECTED_B, REJECTED_B], 3, id="twice in quarantine"),
+        pytest.param([A._replace(offset=9), C], [REJECTED_B], 3, id="out of order"),
+        pytest.param([A, C._replace(value=b"x")], [REJECTED_B], 3, id="changed on clean"),
+        pytest.param([A, C], [REJECTED_B._replace(value=b"x")], 3, id="changed in quarantine"),
+        pytest.param([A, C._replace(partition=1)], [REJECTED_B], 3, id="moved"),
+        pytest.param([A, C], [REJECTED_B], 4, id="missing from raw"),
+    ],
+)
+def test_any_other_fate_fails_the_reconciliation(clean, quarantine, sent):
+    assert not reconcile.one_outcome(Topics([A, B, C], clean, quarantine), sent).passed
+
+
+def test_a_bad_value_must_reach_raw_and_stay_off_clean():
+    topics = Topics([A, B, C], [A, C], [REJECTED_B])
+    assert [reconcile.kept_out("", "", [value], topics).passed for value in (b"b", b"c", b"z")] == [
+        True,
+        False,
+        False,
+    ]
+
+
+def test_a_resend_on_clean_is_found_whenever_it_was_received():
+    tape = generated()
+    resend = tape.ticks.head(1).with_columns(pl.col("recv_ts") + pl.duration(seconds=1, time_unit="ms"))
+    assert reconcile.no_duplicate(tape.contract, tape.ticks).passed
+    assert not reconcile.no_duplicate(tape.contract, pl.concat([tape.ticks, resend])).passed
