@@ -19,6 +19,8 @@ _MODULES: list[str] = [
     "status",
     "answers",
     "quarantine",
+    "audit",
+    "export",
     "contract",
 ]
 

@@ -1,0 +1,1 @@
+"""Proves the gate's promises from the topics alone."""

@@ -1,0 +1,236 @@
+"""Reads a partition's ledger, and finds where on clean and quarantine its entries' records lie."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from tickgate.audit.cut import OUTPUTS, Cut
+from tickgate.commands import Command
+from tickgate.errors import InputError
+from tickgate.stream.partition import LEDGER_FORMAT
+
+_EPOCH, _MILLISECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(milliseconds=1)
+_NEEDS = {
+    "contract": {"clean_topic"},
+    "stretch": {"first", "last", "digest"},
+    "command": {"now"},
+    "release": {"command", "quarantine", "digest"},
+    "unmute": {"now"},
+    "silence": {"rule", "group"},
+    "gap": {"after"},
+}
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class EndedHalt(BaseModel):
+    rule: str
+    offset: int
+    skip: str | None = None
+    moved: int | None = None
+
+
+class ProofRead(BaseModel):
+    expired: bool = False
+    times: tuple[int, int] = (0, 0)
+    clean: list[tuple[int, int, int]] = []
+    """Partitions, each with the offsets from and to which it was read."""
+
+
+class Entry(BaseModel):
+    """The keys of every kind of entry, which docs/topics.md explains."""
+
+    model_config = ConfigDict(extra="allow")
+
+    format: Literal[1]
+    kind: Literal["start", "contract", "stretch", "command", "release", "done", "unmute", "silence", "gap"]
+    at: AwareDatetime
+    offset: Count
+    clock: int | None
+    partitions: int
+    contract: str
+    fingerprint: str
+    gate: str
+    anchor: dict[str, Count] | None = None
+    state_lost: bool = False
+    reference: str | None = None
+    without: dict[str, str] | None = None
+    clean_topic: str | None = None
+    first: Count = 0
+    last: Count = 0
+    clean: Count = 0
+    quarantined: Count = 0
+    held: Count = 0
+    rules: dict[str, int] | None = None
+    bytes: Count = 0
+    digest: str = ""
+    times: tuple[int, int] | None = None
+    closed: bool = False
+    denied: tuple[str, ...] = ()
+    command: str = ""
+    now: int = 0
+    halt: EndedHalt | None = None
+    quarantine: tuple[Count, Count] = (0, 0)
+    proof: ProofRead | None = None
+    refused: dict[str, str] | None = None
+    rule: str = ""
+    group: str = ""
+    after: Count = 0
+
+    @model_validator(mode="after")
+    def _whole(self) -> "Entry":
+        if lacking := _NEEDS.get(self.kind, set()) - self.model_fields_set:
+            raise ValueError(f"it lacks {min(lacking)}")
+        if self.kind == "command":
+            self.order()
+        return self
+
+    @property
+    def stamp(self) -> int:
+        """`at`, in milliseconds."""
+        return (self.at - _EPOCH) // _MILLISECOND
+
+    @property
+    def routes(self) -> bool:
+        return self.kind in ("stretch", "release")
+
+    def wrote(self, role: str) -> int:
+        if not self.routes:
+            return 0
+        return self.clean if role == "clean" else self.quarantined + self.held
+
+    def order(self) -> Command:
+        return Command.model_validate(self.model_dump(exclude_unset=True))
+
+
+class Line(NamedTuple):
+    """An entry in its place."""
+
+    entry: Entry
+    offset: int
+    """In the ledger."""
+    clean_topic: str
+    before: dict[str, int]
+    """By role, how many records the earlier entries account for."""
+
+
+class Origin(NamedTuple):
+    """The record at `offset` comes after `number` others that the ledger accounts for.
+
+    A negative `number` means that as many records are older than the ledger.
+    """
+
+    number: int
+    offset: int
+
+
+@dataclass
+class _Search:
+    """For the last anchor before the wanted records, or else the first that has not expired."""
+
+    best: Origin | None = None
+    wanted: int | None = None
+    total: int = 0
+
+    def see(self, anchor: Origin, start: int) -> None:
+        if anchor.offset >= start and (self.best is None or self.wanted is None):
+            self.best = anchor
+
+
+def digest(values: Iterable[bytes | None]) -> str:
+    return f"sha256:{hashlib.sha256(b''.join(filter(None, values))).hexdigest()}"
+
+
+class Ledger:
+    """Reads the whole ledger once, to find the first and last entries that are `wanted`."""
+
+    def __init__(
+        self, cut: Cut, number: int, wanted: Callable[[Entry], bool], damaged: Callable[[int, str], None]
+    ) -> None:
+        self._cut, self._number = cut, number
+        self.oldest: Entry | None = None
+        self.first: int | None = None
+        self.last = self.newest = self.anew = -1
+        """Offsets in the ledger. Entries before `anew` speak of a raw topic that has since been made anew."""
+        self._searches: dict[tuple[str, str], _Search] = {}
+        for line in self.lines(damaged=damaged):
+            entry, self.newest = line.entry, line.offset
+            self.oldest = self.oldest or entry
+            if entry.kind == "gap" and entry.offset < entry.after:
+                self.anew = line.offset
+            if is_wanted := wanted(entry):
+                self.first, self.last = line.offset if self.first is None else self.first, line.offset
+            for role in OUTPUTS:
+                self._search(role, line, is_wanted)
+        named = [topic for role, topic in self._searches if role == "clean" and topic]
+        renamed = named and self.complete and cut.topics.clean not in named
+        self.clean_topic = named[-1] if renamed else cut.topics.clean
+        """What the ledger calls the clean topic that is being read. A copy of the topics may have other names."""
+
+    @property
+    def complete(self) -> bool:
+        """Whether it reaches back to the partition's first tick."""
+        return self.oldest is None or (self.oldest.kind == "start" and not self.oldest.state_lost)
+
+    def lines(self, damaged: Callable[[int, str], None] | None = None) -> Iterator[Line]:
+        counts: Counter[str] = Counter()
+        topic, rejects = self._cut.topics.clean, 0
+        with closing(self._cut.tape("ledger", self._number)) as tape:
+            for chunk in tape.chunks():
+                for offset, value in zip(chunk.offsets, chunk.values, strict=True):
+                    if isinstance(entry := self._parse(offset, value), str):
+                        if damaged:
+                            damaged(offset, entry)
+                        continue
+                    # A first `start` comes just before the entry that names the topic.
+                    topic = entry.clean_topic or ("" if entry.kind == "start" and not counts else topic)
+                    yield Line(entry, offset, topic, {"clean": counts[topic], "quarantine": rejects})
+                    counts[topic] += entry.wrote("clean")
+                    rejects += entry.wrote("quarantine")
+
+    def total(self, role: str) -> int:
+        return self._found(role).total
+
+    def origin(self, role: str) -> Origin | None:
+        """The best place to start reading for the wanted entries; None if no record can be placed."""
+        bounds = self._cut.bounds(role, self._number)
+        search = self._found(role)
+        best = search.best or (Origin(search.total, bounds.end) if bounds.accounted == bounds.end else None)
+        if best is None or (search.wanted is None and best.number) or 0 < best.number <= (search.wanted or 0):
+            return best
+        with closing(self._cut.tape(role, self._number, end=best.offset)) as tape:
+            return Origin(best.number - sum(map(len, tape.chunks())), bounds.start)
+
+    def _found(self, role: str) -> _Search:
+        start = Origin(0, self._cut.bounds(role, self._number).start)
+        return self._searches.get((role, self.clean_topic if role == "clean" else ""), _Search(start))
+
+    def _search(self, role: str, line: Line, wanted: bool) -> None:
+        name = (role, line.clean_topic if role == "clean" else "")
+        start = self._cut.bounds(role, self._number).start
+        if (search := self._searches.get(name)) is None:
+            search = self._searches[name] = _Search()
+            if self.complete:
+                search.see(Origin(0, 0), start)
+        if line.entry.anchor and role in line.entry.anchor:
+            search.see(Origin(line.before[role], line.entry.anchor[role]), start)
+        if wanted and search.wanted is None:
+            search.wanted = line.before[role]
+        search.total += line.entry.wrote(role)
+
+    def _parse(self, offset: int, value: bytes | None) -> Entry | str:
+        try:
+            return Entry.model_validate_json(value or b"")
+        except ValidationError as error:
+            problem = error.errors()[0]
+        given = problem["input"]
+        if problem["loc"] == ("format",) and isinstance(given, int) and given > LEDGER_FORMAT:
+            raise InputError(
+                f"{self._cut.topics.ledger}/{self._number}/{offset} has format {given}: use a newer tickgate"
+            )
+        return f"it is not a ledger entry: {': '.join([*map(str, problem['loc']), problem['msg']])}"

@@ -1,0 +1,215 @@
+"""Checks second outcomes: each chunk of a release, against the quarantined ticks that it names."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+import numpy as np
+
+from tickgate.audit.account import Account
+from tickgate.audit.inquiry import AFTER_FINDING, Inquiry
+from tickgate.audit.ledger import Entry, Line
+from tickgate.audit.quarantine import Reject, parse
+from tickgate.commands import Command
+from tickgate.gate.batch import Batch
+from tickgate.gate.verdicts import CLEAN
+from tickgate.runs import Ints
+from tickgate.stream import envelope
+from tickgate.stream.envelope import Rejects
+from tickgate.stream.messages import Messages
+
+
+class Releases:
+    def __init__(self, inquiry: Inquiry) -> None:
+        self._inquiry = inquiry
+        self._command: Command | None = None
+        self._may_predate = not inquiry.ledger.complete
+        """The command under way may be older than the ledger."""
+        self._spent: set[str] = set()
+        """The holds that have been answered for good. Later commands name them in vain."""
+
+    def follow(self, entry: Entry) -> None:
+        if entry.kind == "command":
+            self._command, self._may_predate = entry.order(), False
+        elif entry.kind == "done" and self._command:
+            if self._command.command != "reopen":
+                self._spent |= set(self._command.targets) - set(entry.refused or ())
+            self._command = None
+        elif entry.state_lost:
+            self._spent.clear()
+
+    def check(self, line: Line) -> None:
+        inquiry, entry, command = self._inquiry, line.entry, self._command
+        why = None
+        if command is None and self._may_predate:
+            why = "the release's command is older than the ledger"
+        elif (
+            command is None
+            or command.id != entry.command
+            or command.command in ("discard", "reopen", "resume")
+        ):
+            inquiry.blame_entry(line, f"no ledgered command gives the release by {entry.command}", "releases")
+            why = "a release has no command"
+        elif entry.quarantine[0] < inquiry.cut.bounds("quarantine", inquiry.number).start:
+            why = f"{inquiry.cut.topics.quarantine} has expired"
+        if why or command is None:
+            self._check_blind(line, str(why))
+            return
+        chunks = list(self._originals(command, entry.quarantine[0], entry.quarantine[1] + 1))
+        originals = sum(chunks, Rejects.of([]))
+        if command.command == "retry":
+            self._check_retry(line, command, originals)
+        else:
+            self._check_hold(line, command, originals)
+
+    def _originals(self, command: Command, start: int, end: int | None) -> Iterator[Rejects]:
+        """The records of quarantine that a command can take."""
+        holds = {None} if command.command == "retry" else set(command.targets) - self._spent
+        with closing(self._inquiry.cut.tape("quarantine", self._inquiry.number, start, end)) as tape:
+            for records in tape.chunks():
+                found = (parse(records, row, self._inquiry.number) for row in range(len(records)))
+                own = [it for it in found if it and it.verdict.hold in holds and it.verdict.rules]
+                ticks = Messages(
+                    [it.source for it in own],
+                    [int(it.marks[envelope.TIMESTAMP]) for it in own],
+                    [it.key for it in own],
+                    [it.value for it in own],
+                    [it.headers for it in own],
+                )
+                yield Rejects(ticks, [it.marks for it in own], [it.offset for it in own])
+
+    def _check_hold(self, line: Line, command: Command, originals: Rejects) -> None:
+        inquiry, ticks = self._inquiry, originals.originals
+        rows = {name: row for row, name in enumerate(_names(command, originals))}
+        claimed = seen = None
+        if inquiry.quarantine.has(line):
+            inquiry.quarantine.turn_to(line)
+            claimed = inquiry.quarantine.claim(line.entry.wrote("quarantine"), lambda it: rows.get(_name(it)))
+            seen = Account.of(len(ticks), {row: reject.verdict for row, reject in claimed.items()})
+        again = self._judge(line.entry, command, originals)
+        account, borne_out = inquiry.weigh(line, ticks, slice(0, len(ticks)), again, seen)
+        if account is None or claimed is None:
+            inquiry.cannot(["releases"], inquiry.quarantine.why_not, ticks.offsets)
+        if account is None:
+            inquiry.by_digest([line], ticks.offsets)
+            return
+        if claimed is not None:
+            inquiry.quarantine.compare(ticks, account.verdicts, claimed, line.entry.contract)
+        self._land(line, command, originals.take(np.flatnonzero(account.fate == CLEAN).tolist()), borne_out)
+
+    def _check_retry(self, line: Line, command: Command, originals: Rejects) -> None:
+        """A reject that fails again leaves no record, so the other witness is clean itself."""
+        inquiry, entry = self._inquiry, line.entry
+
+        def misfit(rows: list[int]) -> str | None:
+            return Account.of(len(rows), {}).misfit(
+                entry, originals.originals.take(rows), slice(0, len(rows))
+            )
+
+        again = self._judge(entry, command, originals)
+        passed = None if again is None else np.flatnonzero(again.fate == CLEAN).tolist()
+        if passed is not None and not misfit(passed):
+            inquiry.report.checked.update(verdicts=len(originals), ledger=len(passed))
+            self._land(line, command, originals.take(passed), True)
+            return
+        if why := inquiry.without_clean(line):
+            inquiry.replay.stop(why)
+            inquiry.cannot(["releases", "ledger", "verdicts", "duplicates"], why, originals.originals.offsets)
+            return
+        inquiry.clean.turn_to(line)
+        ahead = inquiry.clean.ahead(entry.clean)
+        there = {_name(it) for row in range(len(ahead)) if (it := parse(ahead, row, inquiry.number))}
+        rows = [row for row, name in enumerate(_names(command, originals)) if name in there]
+        if problem := misfit(rows):
+            inquiry.blame_entry(line, f"a release by {entry.command}: {problem}")
+        else:
+            inquiry.report.checked["ledger"] += len(rows)
+            if passed is not None:
+                row = min(set(rows) ^ set(passed))
+                text = f"gate {entry.gate} {'released' if row in rows else 'kept'} it; judged again it is the other way"
+                inquiry.find("verdicts", "verdict", originals.originals.offsets[row], text)
+                inquiry.replay.stop(AFTER_FINDING)
+        inquiry.cannot(["verdicts"], inquiry.replay.why_not, originals.originals.offsets)
+        self._land(line, command, originals.take(rows), True)
+
+    def _judge(self, entry: Entry, command: Command, originals: Rejects) -> Account | None:
+        replay = self._inquiry.replay
+        holds = originals.column(envelope.HOLD).fill_null(command.id).to_list()
+        release = replay.release
+        if release is None or not (release.retry or set(holds) <= release.holds.keys()):
+            replay.stop("judged again, the holds of a release are not open")
+            return None
+        batch, lacking = replay.sift(originals.originals, entry)
+        rows = np.arange(len(batch))
+        if release.retry and not lacking:
+            rows = np.flatnonzero(release.chooses(batch, originals.rules()))
+            originals = originals.take(rows.tolist())
+            batch = replay.sift(originals.originals, entry)[0]
+        if lacking:
+            replay.stop(f"a schema is not at hand: {lacking}")
+            return None
+        fresh = release.retry and entry.proof and entry.proof.clean and not replay.has_proof(entry.proof)
+        if not replay.prove(entry.proof, self._times(entry, command) if fresh else None):
+            replay.stop(
+                f"the part of {self._inquiry.cut.topics.clean} that proved a release new cannot be read"
+            )
+            return None
+        verdicts, _ = release.judge(batch, [holds[row] for row in rows], originals.rules())
+        account = Account.judged(len(batch), verdicts)
+        if release.retry:
+            fate = np.ones(len(holds), np.int8)
+            fate[rows] = account.fate
+            return Account(fate, {})
+        return account
+
+    def _times(self, entry: Entry, command: Command) -> Ints:
+        """The event times that a retry may yet ask about, so that its proof need not hold all of clean."""
+        replay = self._inquiry.replay
+        chunks = self._originals(command, entry.quarantine[0], None)
+        return np.unique(np.concatenate([np.unique(replay.read(chunk.originals).times) for chunk in chunks]))
+
+    def _land(self, line: Line, command: Command, landed: Rejects, borne_out: bool) -> None:
+        inquiry, entry, ticks = self._inquiry, line.entry, landed.originals
+        if not len(ticks):
+            return
+        if borne_out:
+            batch: Batch | None = inquiry.replay.read(ticks) if inquiry.replay.sifter else None
+            inquiry.count(line, batch, np.ones(len(ticks), np.bool_), ticks.offsets)
+            inquiry.census.add_released(inquiry.number, line.offset > inquiry.ledger.anew, ticks.offsets)
+        if why := inquiry.without_clean(line):
+            inquiry.cannot(["releases"], why, ticks.offsets)
+            return
+        headers = [
+            [
+                *(own or ()),
+                (envelope.CONTRACT, entry.contract.encode()),
+                *((header, marks[header]) for header in (envelope.SOURCE, envelope.TIMESTAMP)),
+                (envelope.RELEASED, name),
+            ]
+            for own, marks, (_, name) in zip(
+                ticks.headers, landed.marks, _names(command, landed), strict=True
+            )
+        ]
+        inquiry.clean.turn_to(line)
+        inquiry.clean.expect(
+            Messages(ticks.offsets, [entry.stamp] * len(ticks), ticks.keys, ticks.values, [*headers])
+        )
+        inquiry.report.checked["releases"] += len(ticks)
+
+    def _check_blind(self, line: Line, why: str) -> None:
+        inquiry = self._inquiry
+        inquiry.replay.stop(why)
+        inquiry.cannot(["releases", "verdicts"], why)
+        inquiry.by_digest([line], ())
+        if inquiry.quarantine.has(line):
+            inquiry.quarantine.turn_to(line)
+            inquiry.quarantine.tape.skip(line.entry.wrote("quarantine"))
+
+
+def _name(record: Reject) -> tuple[int, bytes | None]:
+    return record.source, record.marks.get(envelope.RELEASED)
+
+
+def _names(command: Command, originals: Rejects) -> list[tuple[int, bytes | None]]:
+    """The source of each tick's second outcome, and the hold or command that it comes by."""
+    by = (marks.get(envelope.HOLD) or command.id.encode() for marks in originals.marks)
+    return list(zip(originals.originals.offsets, by, strict=True))

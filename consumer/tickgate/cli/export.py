@@ -1,0 +1,57 @@
+"""`tickgate export`."""
+
+import json
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from tickgate.cli import options
+from tickgate.cli.quarantine import Since, Until
+from tickgate.cli.target import Target, targeted
+from tickgate.cli.text import count, plain
+from tickgate.errors import InputError
+
+
+def register(app: typer.Typer) -> None:
+    app.command(rich_help_panel="Evidence")(export)
+
+
+@targeted
+def export(
+    target: Target,
+    contract: options.ContractName,
+    out: Annotated[Path, Option("--out", metavar="DIR", help="The folder to put the snapshot in.")],
+    since: Since = None,
+    until: Until = None,
+    as_of: Annotated[
+        str | None, Option(metavar="TIME", help="Leave out what became available on clean after this time.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a Parquet snapshot of clean, named by its content, with a manifest."""
+    from tickgate.audit.versions import Versions
+    from tickgate.cli.loading import moment
+    from tickgate.files.progress import progress_bar
+    from tickgate.snapshot import export as snapshots
+    from tickgate.snapshot.scope import Scope
+
+    given = {"--since": since, "--until": until, "--as-of": as_of}
+    scope = Scope(*(None if text is None else moment(text, name) for name, text in given.items()))
+    if scope.since is not None and scope.until is not None and scope.since >= scope.until:
+        raise InputError("--since must be before --until")
+    if scope.as_of is not None and scope.as_of > time.time_ns():
+        raise InputError("--as-of is in the future, so a later export of this range could hold more ticks")
+    loaded = target.contract(contract)
+    with target.cluster() as cluster, progress_bar("Exporting") as progress:
+        versions = Versions(loaded, target.registry, cluster.connection.schema_registry())
+        path, manifest, new = snapshots.export(cluster, versions, scope, out, progress)
+    if as_json:
+        print(json.dumps({"path": str(path), "new": new, **manifest}))
+    else:
+        print(
+            plain(f"{path}: {count(manifest['rows'], 'tick')}{'' if new else ', already there and verified'}")
+        )
+        print(manifest["hash"])

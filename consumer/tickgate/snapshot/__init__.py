@@ -1,0 +1,1 @@
+"""Snapshots of clean, named by their content."""
