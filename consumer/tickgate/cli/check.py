@@ -53,6 +53,9 @@ def check(
         Path | None,
         Option("--quarantine", metavar="FILE", help="Write the rejected and held rows, with reasons."),
     ] = None,
+    html: Annotated[
+        Path | None, Option("--html", metavar="FILE", help="Write a report with charts, as one file.")
+    ] = None,
     as_json: Json = False,
     registry: Registry = DEFAULT_REGISTRY,
     decimal: DecimalMark = None,
@@ -60,10 +63,13 @@ def check(
     timezone: Timezone = None,
 ) -> None:
     """Judge files of ticks as the gate would. Exits 0 only if every row is clean."""
+    from functools import partial
+
     from rich.console import Console
 
     from tickgate.contract.registry import resolve
     from tickgate.files.check import check as check_files
+    from tickgate.files.output import atomic_write, refuse_clashes
     from tickgate.files.progress import progress_bar
     from tickgate.files.spelling import Spelling
     from tickgate.files.summary import summary
@@ -71,9 +77,26 @@ def check(
     spelling = Spelling(decimal, time_format, timezone)
     loaded = resolve(contract, registry)
     with progress_bar("Checking") as progress:
-        report = check_files(
-            files, loaded, clean=clean, quarantine=quarantine, spelling=spelling, progress=progress
+        run = partial(
+            check_files,
+            files,
+            loaded,
+            clean=clean,
+            quarantine=quarantine,
+            spelling=spelling,
+            progress=progress,
         )
+        if html:
+            from tickgate.observe.check_page import Evidence, check_page
+
+            outputs = {"--clean": clean, "--quarantine": quarantine, "--html": html}
+            refuse_clashes(outputs, [*files, loaded.path, *loaded.files])
+            with atomic_write(html) as draft:
+                evidence = Evidence(loaded)
+                report = run(onlooker=evidence)
+                draft.write_bytes(check_page(report, evidence))
+        else:
+            report = run()
     if as_json:
         print(json.dumps(report.as_json()))
     else:

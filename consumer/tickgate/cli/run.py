@@ -1,5 +1,6 @@
 """`tickgate run`."""
 
+import shlex
 from typing import Annotated
 
 import typer
@@ -47,6 +48,7 @@ def run(
 ) -> None:
     """Run the gate between a raw topic and its readers."""
     from collections import Counter
+    from contextlib import nullcontext
     from dataclasses import astuple, replace
     from functools import partial
 
@@ -54,19 +56,27 @@ def run(
     from tickgate.cli.run_report import report, show
     from tickgate.errors import InputError
     from tickgate.observe.log import configure
+    from tickgate.observe.monitor import Monitor
+    from tickgate.observe.server import Address, serving
     from tickgate.stream.account import Account
     from tickgate.stream.fleet import run_all
     from tickgate.stream.gate import Gate
     from tickgate.stream.reload import Reloader
     from tickgate.stream.shadow import Shadow
     from tickgate.stream.site import Options
+    from tickgate.stream.watchers import Watcher
 
     configure()
+    address = Address.parse(listen)
     loaders = [partial(target.contract, name) for name in contracts]
     loaded = [load() for load in loaders]
     uses = Counter(topic for contract in loaded for topic in astuple(contract.topics)[1:])
     if shared := [topic for topic, count in uses.items() if count > 1]:
         raise InputError(f"two of these contracts would write {shared[0]}")
+    if address and len({contract.dataset for contract in loaded}) < len(loaded):
+        raise InputError(
+            "two of these contracts name one dataset, so their metrics would mix: run them apart"
+        )
     wait = duration(linger, "--linger") / 1e9
     if wait > 1:
         raise InputError("--linger: at most 1s")
@@ -83,17 +93,30 @@ def run(
         linger=wait,
     )
     accounts = [Account() for _ in loaded]
-    gates = [
-        (Shadow if shadow else Gate)(
-            contract,
-            target.connection(),
-            replace(settings, known_schemas=other_schemas(contract)),
-            [account],
+    gates, monitors = [], []
+    for name, contract, account in zip(contracts, loaded, accounts, strict=True):
+        watchers: list[Watcher] = [account]
+        own = replace(settings, known_schemas=other_schemas(contract))
+        gates.append((Shadow if shadow else Gate)(contract, target.connection(), own, watchers))
+        if address:
+            monitors.append(Monitor(gates[-1], _named(name, target)))
+            watchers.append(monitors[-1])
+    with serving(address, monitors) if address else nullcontext():
+        run_all(
+            [(gate, Reloader(gate.site.contract, load)) for gate, load in zip(gates, loaders, strict=True)]
         )
-        for contract, account in zip(loaded, accounts, strict=True)
-    ]
-    run_all([(gate, Reloader(gate.site.contract, load)) for gate, load in zip(gates, loaders, strict=True)])
     reports = [report(gate, account) for gate, account in zip(gates, accounts, strict=True)]
     show(reports, as_json)
     if until_caught_up and any(each["halts"] for each in reports):
         raise typer.Exit(1)
+
+
+def _named(contract: str, target: Target) -> str:
+    """The words by which another command finds this dataset. `-X` and `-r` may hold secrets, so they are left out."""
+    given = {
+        "--backfill": target.backfill,
+        "--registry": target.registry if target.registry != options.DEFAULT_REGISTRY else None,
+        "-b": target.brokers,
+        "-F": target.properties_file,
+    }
+    return shlex.join([contract, *(str(word) for pair in given.items() if pair[1] for word in pair)])

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import polars as pl
@@ -19,6 +20,7 @@ from tickgate.files.report import Report, Sample
 from tickgate.files.sink import Sink, output_format
 from tickgate.files.spelling import Spelling
 from tickgate.files.table import CHUNK_ROWS
+from tickgate.gate.batch import Batch as Sifted
 from tickgate.gate.engine import Engine
 from tickgate.gate.verdicts import CLEAN, HELD, QUARANTINED, Verdicts
 
@@ -30,6 +32,14 @@ Progress = Callable[[int, float], None]
 """Takes the rows read so far, and the share of the work that is done."""
 
 
+class Onlooker(Protocol):
+    """Gathers more from a check than its report keeps."""
+
+    def begin(self, engine: Engine) -> None: ...
+
+    def judged(self, batch: Sifted, verdicts: Verdicts) -> None: ...
+
+
 def check(
     sources: Sequence[Source],
     contract: Contract,
@@ -38,6 +48,7 @@ def check(
     quarantine: Path | None = None,
     spelling: Spelling | None = None,
     progress: Progress | None = None,
+    onlooker: Onlooker | None = None,
     chunk_rows: int = CHUNK_ROWS,
 ) -> Report:
     """Judges files or frames as one stream, in the order given."""
@@ -55,7 +66,7 @@ def check(
             _sink(stack, clean, for_people=False),
             _sink(stack, quarantine, for_people=True),
         )
-        run = _Run(Engine(contract, recorded=True), report, outputs)
+        run = _Run(Engine(contract, recorded=True), report, outputs, onlooker)
         for batch in read_batches(files, chunk_rows):
             run.add(batch)
             if progress:
@@ -71,8 +82,10 @@ def _sink(stack: ExitStack, path: Path | None, for_people: bool) -> Sink | None:
 
 
 class _Run:
-    def __init__(self, engine: Engine, report: Report, outputs: Outputs) -> None:
-        self._engine, self._report, self._outputs = engine, report, outputs
+    def __init__(self, engine: Engine, report: Report, outputs: Outputs, onlooker: Onlooker | None) -> None:
+        self._engine, self._report, self._outputs, self._onlooker = engine, report, outputs, onlooker
+        if onlooker:
+            onlooker.begin(engine)
         self._waiting: deque[Batch] = deque()
         """The rows of a slice that the next chunk may continue."""
 
@@ -96,7 +109,10 @@ class _Run:
     def _judge(self, ticks: pl.DataFrame) -> None:
         if not len(ticks):
             return
-        verdicts = self._engine.judge(ticks)
+        sifted = self._engine.sifter.sift(ticks)
+        verdicts = self._engine.judge(sifted)
+        if self._onlooker and verdicts.judged:
+            self._onlooker.judged(sifted[: verdicts.judged], verdicts)
         self._count(verdicts)
         rejects, start = verdicts.rejects(), 0
         while start < verdicts.judged:

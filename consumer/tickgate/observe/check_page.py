@@ -1,0 +1,165 @@
+"""`check --html`: one file with each rule's result, samples, prices and drift."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tickgate.columns import BROKEN_STREAM
+from tickgate.contract.contract import Contract
+from tickgate.contract.kinds.drift import Drift
+from tickgate.contract.kinds.window import WindowRule
+from tickgate.files.check import SAMPLES
+from tickgate.files.report import Report
+from tickgate.gate.batch import DEDUP, Batch
+from tickgate.gate.engine import Engine
+from tickgate.gate.verdicts import Verdicts
+from tickgate.observe.drift import Drifts, Range
+from tickgate.observe.pages import figure, policy, render
+from tickgate.observe.price_chart import LEFT, RIGHT, chart
+from tickgate.observe.prices import Prices
+from tickgate.observe.rules import Stage, all_rules, reached
+
+CHARTS = 24
+_COMPARISONS = 6
+_NAMED = 20
+_EVENTS = {"halted": "halt", "held": "hold", "alert": "alert"}
+
+
+class Evidence:
+    """What the page needs beyond a check's report. It grows with the symbols, and not with the rows."""
+
+    def __init__(self, contract: Contract) -> None:
+        self.contract, self.rules = contract, all_rules(contract)
+        self.prices = Prices(contract)
+        self.ranges: dict[str, Range] = {}
+        self.seen: Counter[str] = Counter()
+        """By rule, the ticks that got as far as it."""
+        self.ticks: dict[int, dict[str, Any]] = {}
+        """Those that the report names as samples, by row."""
+        self._sampled: Counter[str] = Counter()
+
+    def begin(self, engine: Engine) -> None:
+        for name, windows in engine.mind.live.windows.items():
+            rule, labels = windows.rule, engine.mind.store.groups(windows.rule.per).labels
+            self.ranges[name] = Drifts(rule, self.contract, labels) if isinstance(rule, Drift) else Range()
+            windows.figures.listener = self.ranges[name].note
+
+    def judged(self, batch: Batch, verdicts: Verdicts) -> None:
+        self.prices.add(batch, verdicts)
+        among = {stage: reached(stage, self.rules, batch, verdicts) for stage in Stage}
+        among[Stage.STRUCTURE], among[Stage.BUDGET] = np.ones(len(batch), np.bool_), among[Stage.ROW]
+        for name, (stage, _) in self.rules.items():
+            sees = batch.sees.get(DEDUP if stage is Stage.DEDUP else name)
+            self.seen[name] += int(np.count_nonzero(among[stage] if sees is None else among[stage] & sees))
+        for mark in verdicts.marks:
+            if self._sampled[mark.rule] < SAMPLES:
+                rows = np.sort(mark.rows)[:SAMPLES]
+                self._sampled[mark.rule] += len(rows)
+                rows = rows[~batch.faulty[rows]]
+                self.ticks.update(
+                    zip(batch.offsets[rows].tolist(), batch.samples(rows.tolist()), strict=True)
+                )
+
+
+@dataclass(frozen=True)
+class Result:
+    rule: str
+    stage: str
+    owner: str
+    named: bool
+    terms: str
+    seen: int
+    rejected: int
+    breakers: Counter[str]
+    symbols: list[str]
+    samples: list[tuple[str, str, dict[str, Any] | None]]
+    """Place, reason and tick."""
+    figures: str | None
+    not_run: str | None
+
+    @property
+    def outcome(self) -> str:
+        return "broken" if self.rejected or self.breakers else "not run" if self.not_run else "passed"
+
+
+def check_page(report: Report, evidence: Evidence) -> bytes:
+    results = results_of(report, evidence)
+    return render(
+        "check.html",
+        policy=policy(),
+        report=report,
+        results={
+            outcome: [r for r in results if r.outcome == outcome]
+            for outcome in ("broken", "not run", "passed")
+        },
+        prices=evidence.prices,
+        charts=[(trace, chart(trace)) for trace in evidence.prices.traces(CHARTS)],
+        left=LEFT,
+        right=RIGHT,
+        when=lambda time: f"{np.datetime64(time, 'ns').astype('M8[s]')}Z",
+        drifts=[
+            (each.rule, *each.comparisons(_COMPARISONS))
+            for each in evidence.ranges.values()
+            if isinstance(each, Drifts)
+        ],
+        most_named=_NAMED,
+        older=[event["reason"] for event in report.events if event["event"] == "deprecated"][:_NAMED],
+    )
+
+
+def results_of(report: Report, evidence: Evidence) -> list[Result]:
+    events: dict[str, dict[Any, dict[str, Any]]] = {}
+    for place, event in enumerate(report.events):
+        if event["event"] in _EVENTS:
+            # A hold is told again when another rule joins it, but an alert under one id is a new one each time.
+            key = event["id"] if event["event"] == "held" else place
+            for name in event.get("rules", [event["rule"]]):
+                events.setdefault(name, {}).setdefault(key, event)
+    names = [name for name in evidence.rules if name != BROKEN_STREAM or name in events]
+    results = [_result(name, list(events.get(name, {}).values()), report, evidence) for name in names]
+    return sorted(results, key=lambda result: -result.rejected)
+
+
+def _result(name: str, events: list[dict[str, Any]], report: Report, evidence: Evidence) -> Result:
+    rule = next((rule for rule in evidence.contract.rules if rule.id == name), None)
+    named = name in evidence.contract.spec.rules
+    samples = [
+        (each.place, each.reason, evidence.ticks.get(each.row)) for each in report.samples.get(name, [])
+    ]
+    rows = {each.row for each in report.samples.get(name, [])}
+    for event in events[:SAMPLES]:
+        where = f"{_EVENTS[event['event']]} at row {event['offset']}"
+        where += f" of {event['symbol']}" if event.get("symbol") else ""
+        if event["rule"] != name:
+            samples.append((where, f"broken while {event['rule']} held the group", None))
+        else:
+            samples.append((where, event["reason"], None if event["offset"] in rows else event.get("sample")))
+    figures = None
+    if isinstance(rule, WindowRule) and (known := evidence.ranges.get(name)) and known.low <= known.high:
+        windows = f"{known.windows:,} window{'s' * (known.windows != 1)}"
+        figures = f"{figure(rule, known.low, known.high)} in {windows}; allowed: {figure(rule, rule.low, rule.high)}"
+    return Result(
+        name,
+        evidence.rules[name].stage.name.lower(),
+        evidence.rules[name].owner,
+        named,
+        _terms(evidence.contract.spec.rules[name]) if named else "",
+        evidence.seen[name],
+        report.violations.get(name, 0),
+        Counter(_EVENTS[event["event"]] for event in events),
+        list(dict.fromkeys(event["symbol"] for event in events if event.get("symbol") is not None)),
+        samples,
+        figures,
+        report.not_run.get(name)
+        or (None if evidence.seen[name] or events else "no tick got as far as this rule"),
+    )
+
+
+def _terms(written: Any) -> str:
+    """A rule's keys, much as the contract writes them."""
+    return ", ".join(
+        f"{key}: {{{_terms(value)}}}" if isinstance(value, dict) else f"{key}: {value}"
+        for key, value in written.items()
+    )

@@ -1,0 +1,51 @@
+"""Every rule that a contract can name in a verdict, and which ticks got as far as each."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from tickgate.columns import BROKEN_STREAM, INCOMPATIBLE, NEWER_VERSION, UNDECODABLE
+from tickgate.contract.contract import Contract
+from tickgate.contract.kinds.base import RowRule
+from tickgate.contract.kinds.window import WindowRule
+from tickgate.gate.batch import Batch
+from tickgate.gate.mind import BUDGET
+from tickgate.gate.verdicts import Verdicts
+from tickgate.runs import Bools
+
+
+class Stage(IntEnum):
+    STRUCTURE = 0
+    ROW = 1
+    DEDUP = 2
+    STREAM = 3
+    WINDOW = 4
+    BUDGET = 5
+
+
+class Listed(NamedTuple):
+    stage: Stage
+    owner: str
+
+
+def all_rules(contract: Contract) -> dict[str, Listed]:
+    """By id, in the order of their stages."""
+    structure = (UNDECODABLE, INCOMPATIBLE, NEWER_VERSION, BROKEN_STREAM)
+    rules = dict.fromkeys(structure, Listed(Stage.STRUCTURE, contract.owners["source"]))
+    for rule in contract.rules:
+        later = Stage.WINDOW if isinstance(rule, WindowRule) else Stage.STREAM
+        rules[rule.id] = Listed(Stage.ROW if isinstance(rule, RowRule) else later, rule.owner)
+    if contract.dedup:
+        dedup = ("dedup.duplicate", "dedup.conflict", "dedup.late")
+        rules |= dict.fromkeys(dedup, Listed(Stage.DEDUP, contract.owners["rules"]))
+    if contract.budget:
+        rules[BUDGET] = Listed(Stage.BUDGET, contract.owners["rules"])
+    return dict(sorted(rules.items(), key=lambda each: each[1].stage))
+
+
+def reached(stage: Stage, rules: dict[str, Listed], batch: Batch, verdicts: Verdicts) -> Bools:
+    """The ticks of a wholly judged batch that no earlier stage rejected."""
+    among = ~batch.faulty
+    for mark in verdicts.marks:
+        if mark.rule in rules and rules[mark.rule].stage < stage:
+            among[mark.rows] = False
+    return among

@@ -1,0 +1,172 @@
+"""`--listen`: metrics, health and the status page. It reads snapshots only, so no client can hold up a gate."""
+
+import errno
+import ipaddress
+import re
+import socket
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from threading import BoundedSemaphore, Event, Lock, Thread
+from typing import Any
+
+import structlog
+
+from tickgate.errors import InputError
+from tickgate.observe.exposition import exposition
+from tickgate.observe.monitor import Monitor
+from tickgate.observe.status_page import POLICY, status_page
+
+log = structlog.get_logger()
+
+MOST_CLIENTS = 128
+_REUSE_SECONDS = 0.5
+_TEXT = "text/plain; charset=utf-8"
+_DOCUMENTS = {
+    "/": ("text/html; charset=utf-8", status_page),
+    "/metrics": ("text/plain; version=0.0.4; charset=utf-8", exposition),
+}
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str = "127.0.0.1"
+    port: int = 9464
+    named: bool = False
+    """The user asked for it, so nothing else will do."""
+
+    @staticmethod
+    def parse(text: str | None) -> "Address | None":
+        if text is None or text == "off":
+            return None if text else Address()
+        match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([A-Za-z0-9._-]+)):([0-9]{1,5})", text)
+        if not match or int(match[3]) > 65535:
+            raise InputError(
+                f"--listen: {text!r} is not HOST:PORT, as in 0.0.0.0:9464 or [::1]:9464, nor off"
+            )
+        return Address(match[1] or match[2], int(match[3]), named=True)
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@contextmanager
+def serving(address: Address, monitors: Sequence[Monitor]) -> Iterator[str | None]:
+    """Gives the status page's URL, or None if another program has the default port."""
+    if (server := _bind(address, monitors)) is None:
+        yield None
+        return
+    url, stop = f"http://{Address(address.host, server.server_address[1])}/", Event()
+    lookouts = [Thread(target=each.lookout.run, args=(stop,), daemon=True) for each in monitors]
+    for thread in (Thread(target=server.serve_forever, args=(0.1,), daemon=True), *lookouts):
+        thread.start()
+    log.info("listening", url=url)
+    try:
+        yield url
+    finally:
+        stop.set()
+        server.shutdown()
+        server.server_close()
+        for thread in lookouts:
+            thread.join(5)
+
+
+def _bind(address: Address, monitors: Sequence[Monitor]) -> "_Server | None":
+    try:
+        return _Server(address, monitors)
+    except OSError as error:
+        if address.named or error.errno != errno.EADDRINUSE:
+            raise InputError(f"--listen: cannot listen on {address}: {error.strerror}") from None
+    log.warning(
+        "the default port is taken, so this gate serves no metrics, health or status page",
+        address=str(address),
+        remedy="give it another with --listen",
+    )
+    return None
+
+
+class _Server(ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+    request_queue_size = MOST_CLIENTS
+
+    def __init__(self, address: Address, monitors: Sequence[Monitor]) -> None:
+        self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        self.address, self.monitors = address, monitors
+        self._clients = BoundedSemaphore(MOST_CLIENTS)
+        self._making = Lock()
+        self._made: dict[str, tuple[float, bytes]] = {}
+        super().__init__((address.host, address.port), _Handler)
+
+    def document(self, path: str) -> bytes:
+        """Making one takes the interpreter from the gates, so all who ask at about one time get the same."""
+        with self._making:
+            if path not in self._made or time.monotonic() >= self._made[path][0]:
+                body = _DOCUMENTS[path][1](self.monitors)
+                self._made[path] = time.monotonic() + _REUSE_SECONDS, body
+            return self._made[path][1]
+
+    def meant_for_us(self, host: str) -> bool:
+        """A web site can point its own name at loopback, and would then read ticks through a browser."""
+        name = re.sub(r":[0-9]+$", "", host).lower()
+        local = name in ("localhost", self.address.host.lower()) or re.fullmatch(r"[0-9.]*|\[.*\]", name)
+        return bool(local) or not ipaddress.ip_address(self.socket.getsockname()[0]).is_loopback
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        return self._clients.acquire(blocking=False)
+
+    def process_request_thread(self, request: Any, client_address: Any) -> None:
+        try:
+            super().process_request_thread(request, client_address)
+        finally:
+            self._clients.release()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(error := sys.exception(), OSError):
+            log.error("cannot answer a request", error=repr(error))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+    timeout = 5
+    error_content_type, error_message_format = _TEXT, "%(code)d %(explain)s\n"
+
+    def do_GET(self) -> None:
+        path, monitors = self.path.partition("?")[0], self.server.monitors
+        if path in ("/healthz", "/readyz"):
+            whys = [(each.snapshot, each.fault if path == "/healthz" else each.unready) for each in monitors]
+            faults = "".join(f"{seen.contract.dataset}: {why}\n" for seen, why in whys if why)
+            self._send(503 if faults else 200, (faults or "ok\n").encode())
+        elif path == "/" and not self.server.meant_for_us(self.headers.get("Host", "")):
+            self._send(421, b"On loopback, ask for this page as localhost or by address.\n")
+        elif path in _DOCUMENTS:
+            self._send(200, self.server.document(path), _DOCUMENTS[path][0])
+        else:
+            self._send(404, b"There are /, /metrics, /healthz and /readyz.\n")
+
+    def do_POST(self) -> None:
+        self._send(405, b"Everything here is read-only.\n")
+
+    do_HEAD = do_GET
+    do_PUT = do_PATCH = do_DELETE = do_OPTIONS = do_POST
+
+    def _send(self, status: int, body: bytes, content_type: str = _TEXT) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Content-Security-Policy", f"{POLICY}; frame-ancestors 'none'")
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.send_header("Cache-Control", "no-store")
+        self.send_header("Allow", "GET, HEAD")
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def version_string(self) -> str:
+        return "tickgate"
+
+    def log_message(self, format: str, *args: Any) -> None:
+        return

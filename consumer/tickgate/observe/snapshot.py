@@ -1,0 +1,178 @@
+"""Copies of what a gate knows, made on its own thread. Nothing in them changes, so any thread may read them."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from heapq import nlargest
+from typing import Any, NamedTuple
+
+from tickgate.contract.contract import Contract
+from tickgate.gate.breaker import Breaker, State
+from tickgate.gate.engine import Engine
+from tickgate.observe.rules import Listed
+from tickgate.observe.totals import Totals
+from tickgate.stream.partition import Partition
+
+SHOWN = 10
+"""Breakers of one rule that are told in full."""
+NAMED = 5000
+"""And that are told by name."""
+_KINDS = {State.HALTED: "halt", State.ALERTING: "alert", State.REJECTING: "rejecting"}
+
+
+@dataclass(frozen=True)
+class Tripped:
+    """The open breakers of one kind and rule."""
+
+    kind: str
+    """`halt`, `hold`, `alert` or `rejecting`."""
+    rule: str
+    count: int
+    ticks: int
+    shown: list[dict[str, Any]]
+    """Those with the most ticks."""
+    names: list[str]
+
+
+@dataclass(frozen=True)
+class PartitionSnapshot:
+    number: int
+    offset: int
+    lag: int
+    oldest: float | None
+    """The timestamp, in seconds, of the first message without an outcome, if the gate knows it."""
+    keys: int
+    symbols: int
+    state_bytes: int
+    states: Mapping[str, int]
+    tripped: list[Tripped]
+    not_run: Mapping[str, str]
+    figures: Mapping[str, tuple[float, float]]
+
+    @property
+    def halted(self) -> bool:
+        return bool(self.states[State.HALTED])
+
+
+class Stretch(NamedTuple):
+    """What was committed between two snapshots."""
+
+    until: float
+    ticks: tuple[int, ...]
+    """Clean, quarantined and held."""
+    delays: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    contract: Contract
+    rules: Mapping[str, Listed]
+    without: Mapping[str, str]
+    totals: Totals
+    history: tuple[Stretch, ...]
+    partitions: Mapping[int, PartitionSnapshot]
+    partition_count: int
+    ready: bool
+    trouble: str | None
+    registry_outage: str | None
+    load_problem: str | None
+
+    @property
+    def not_run(self) -> dict[str, str]:
+        # A partition that has had no tick has run no window, which says nothing about the rule.
+        busy = [part for part in self.partitions.values() if part.symbols] or self.partitions.values()
+        return {**self.without, **{rule: why for part in busy for rule, why in part.not_run.items()}}
+
+    @property
+    def figures(self) -> dict[str, tuple[float, float]]:
+        worst: dict[str, tuple[float, float]] = {}
+        for part in self.partitions.values():
+            for rule, (low, high) in part.figures.items():
+                known = worst.get(rule, (low, high))
+                worst[rule] = min(low, known[0]), max(high, known[1])
+        return worst
+
+    def delays(self, since: float) -> dict[str, float]:
+        worst: dict[str, float] = {}
+        for stretch in self.history:
+            for rule, delay in stretch.delays.items() if stretch.until >= since else ():
+                worst[rule] = max(delay, worst.get(rule, delay))
+        return worst
+
+    def tripped(self) -> list[Tripped]:
+        """Over all partitions, the widest first."""
+        alike: dict[tuple[str, str], list[Tripped]] = {}
+        for part in self.partitions.values():
+            for each in part.tripped:
+                alike.setdefault((each.kind, each.rule), []).append(each)
+        joined = [
+            Tripped(
+                kind,
+                rule,
+                sum(each.count for each in parts),
+                sum(each.ticks for each in parts),
+                nlargest(SHOWN, (one for each in parts for one in each.shown), key=lambda one: one["count"]),
+                sorted(name for each in parts for name in each.names)[:NAMED],
+            )
+            for (kind, rule), parts in alike.items()
+        ]
+        return sorted(joined, key=lambda each: (-each.count, each.rule))
+
+
+def snapshot_of(part: Partition, last_stamp: int | None, samples: Mapping[str, Any]) -> PartitionSnapshot:
+    """`last_stamp` is that of a message just judged. `samples` has a tick for holds that name none."""
+    engine, mind = part.engine, part.engine.mind
+    done = max(part.offset, part.eof or 0) if part.drained else part.offset
+    lag = max(part.ends.get("raw", 0), part.eof or 0, part.next_offset, done) - done
+    # While a backlog is being worked off, the message just judged stands for the next.
+    stamp = part.waiting.stamps[0] if len(part.waiting) else last_stamp if lag and not engine.halt else None
+    return PartitionSnapshot(
+        part.number,
+        part.offset,
+        lag,
+        stamp / 1000 if stamp is not None and stamp >= 0 else None,
+        len(mind.keys.ring),
+        len(mind.store.groups(engine.contract.symbol)),
+        mind.keys.ring.nbytes + mind.store.nbytes,
+        {state: engine.breakers.count(state) for state in State if state is not State.FLOWING},
+        _tripped(engine, samples),
+        engine.not_run(),
+        {rule: span for rule, each in mind.live.windows.items() if (span := each.figures.extremes())},
+    )
+
+
+def _tripped(engine: Engine, samples: Mapping[str, Any]) -> list[Tripped]:
+    counts = Counter(engine.mind.holds.counts())
+    alike: dict[tuple[str, str], list[Breaker]] = {}
+    for state in State:
+        for breaker in engine.breakers.within(state):
+            alike.setdefault((_KINDS.get(state, "hold"), breaker["rule"]), []).append(breaker)
+
+    def copy(breaker: Breaker) -> dict[str, Any]:
+        # The engine replaces a breaker's facts and never changes one in place, so a shallow copy will do.
+        return {
+            **breaker,
+            "partition": engine.partition,
+            "subject": _subject(breaker, engine.partition),
+            "count": counts[breaker["id"]],
+            "sample": breaker.get("sample") or samples.get(breaker["id"]),
+        }
+
+    return [
+        Tripped(
+            kind,
+            rule,
+            len(breakers),
+            sum(counts[breaker["id"]] for breaker in breakers),
+            list(map(copy, nlargest(SHOWN, breakers, key=lambda breaker: counts[breaker["id"]]))),
+            [_subject(breaker, engine.partition) for breaker in breakers[:NAMED]],
+        )
+        for (kind, rule), breakers in alike.items()
+    ]
+
+
+def _subject(breaker: Breaker, partition: int) -> str:
+    if breaker.get("symbol") is not None:
+        return str(breaker["symbol"])
+    per = breaker.get("per")
+    return f"{'/'.join(per)} {breaker['group']}" if per else f"partition {partition}"
