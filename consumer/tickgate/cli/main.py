@@ -19,6 +19,7 @@ _MODULES: list[str] = [
     "status",
     "answers",
     "quarantine",
+    "page",
     "audit",
     "export",
     "contract",

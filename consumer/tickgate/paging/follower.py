@@ -1,0 +1,144 @@
+"""Reads one control topic into a book, and keeps in a consumer group's offsets what has been paged."""
+
+from threading import Lock
+
+import structlog
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, Message, TopicPartition
+from pydantic import ValidationError
+
+from tickgate.errors import Denied
+from tickgate.paging.book import Book
+from tickgate.paging.events import Event
+from tickgate.stream.clock import Clock
+from tickgate.stream.cluster import DENIED, Cluster, Place
+from tickgate.stream.reading import Reader
+
+log = structlog.get_logger()
+
+_SURVEY_SECONDS = 1.0
+_FIRST_LOOK_BACK_MS = 3_600_000
+
+
+def default_group(control: str) -> str:
+    return f"tickgate.pager.{control}"
+
+
+class Follower:
+    def __init__(
+        self, cluster: Cluster, topic: str, group: str, book: Book, lock: Lock, clock: Clock
+    ) -> None:
+        self.book = book
+        self._cluster, self._topic, self._group, self._lock, self._clock = cluster, topic, group, lock, clock
+        self._reader, self._admin = Reader(cluster.connection), cluster.connection.admin()
+        self._told: dict[int, int] = {}
+        """Where the last pager had come to."""
+        self._saved: dict[int, int] = {}
+        self._ends: dict[Place, int] | None = None
+        self._asked = self._survey_at = 0.0
+        self._trouble: str | None = None
+        self._started = False
+
+    def step(self) -> None:
+        """Raises `Denied` if a right is lacking from the start. Any later trouble becomes a page."""
+        try:
+            self._read()
+            if self._clock.elapsed() >= self._survey_at:
+                self._survey_at = self._clock.elapsed() + _SURVEY_SECONDS
+                self._survey()
+        except (KafkaException, Denied) as failure:
+            error = failure.args[0]
+            text = self._cluster.connection.describe(error) if isinstance(error, KafkaError) else error
+            if not self._started and (isinstance(failure, Denied) or error.code() in DENIED):
+                raise Denied(f"Kafka denies the pager of group {self._group} a right: {text}") from None
+            if text != self._trouble:
+                log.warning("waiting for Kafka", topic=self._topic, error=text)
+            self._trouble, self._ends = text, None
+            with self._lock:
+                self.book.vigil.lost(text)
+            self._clock.sleep(0.5)
+
+    def close(self) -> None:
+        self._save_progress()
+        self._reader.close()
+
+    def _read(self) -> None:
+        records = self._reader.read(10_000)
+        events = [(record.partition() or 0, record.offset() or 0, self._parse(record)) for record in records]
+        with self._lock:
+            for partition, offset, event in events:
+                if event:
+                    self.book.take(event, partition, offset, told=offset < self._told[partition])
+            if self._ends is None or not self._reader.reached(self._ends):
+                return
+            self.book.caught_up(
+                {number: at for (_, number), at in self._reader.positions.items()}, self._asked
+            )
+        if self._trouble or not self._started:
+            log.info("following", topic=self._topic, partitions=len(self._ends))
+        self._ends, self._trouble, self._started = None, None, True
+
+    def _parse(self, record: Message) -> Event | None:
+        try:
+            event = Event.model_validate_json(record.value() or b"")
+        except ValidationError:
+            log.warning(
+                "not an event", topic=self._topic, partition=record.partition(), offset=record.offset()
+            )
+            return None
+        event.partition = record.partition()
+        return event
+
+    def _survey(self) -> None:
+        """Ask where the topic ends. An answer shows that Kafka is there, which silence on the topic does not."""
+        asked, cluster, positions = self._clock.elapsed(), self._cluster, self._reader.positions
+        places = [(self._topic, number) for number in range(cluster.partitions(self._topic) or 0)]
+        ends = cluster.ends(places, stable=True)
+        behind = [place for place, at in positions.items() if ends.get(place, -1) < at]
+        if behind and self._deleted(behind, len(places)):
+            self._reader.remove(list(positions))
+            self._saved, self._ends = {}, None
+            with self._lock:
+                self.book.start_over()
+        if new := [place for place in places if place not in positions]:
+            self._add(new)
+            self._ends = None
+        if self._ends is None:
+            self._ends, self._asked = ends, asked
+        self._save_progress()
+
+    def _deleted(self, behind: list[Place], partitions: int) -> bool:
+        # The stable end can step back when a partition changes leader; the true end cannot.
+        if any(number >= partitions for _, number in behind):
+            return True
+        return any(end < self._reader.positions[at] for at, end in self._cluster.ends(behind).items())
+
+    def _add(self, places: list[Place]) -> None:
+        cluster = self._cluster
+        recent = cluster.at_time(places, self._clock.now() // 10**6 - _FIRST_LOOK_BACK_MS)
+        known = cluster.committed(self._group, self._topic, [number for _, number in places])
+        told = {number: known[number][0] if number in known else at for (_, number), at in recent.items()}
+        # At once, so that a missing right shows now, and the look back is made only once.
+        self._save(told)
+        self._told.update(told)
+        self._reader.add(cluster.starts(places))
+
+    def _save_progress(self) -> None:
+        with self._lock:
+            moved = {number: at for number, at in self.book.offsets.items() if self._saved.get(number) != at}
+        try:
+            self._save(moved)
+        except KafkaException as failure:
+            # At worst, the next pager tells of something again.
+            error = self._cluster.connection.describe(failure.args[0])
+            log.warning("cannot save what has been paged", group=self._group, error=error)
+
+    def _save(self, offsets: dict[int, int]) -> None:
+        if not offsets:
+            return
+        places = [TopicPartition(self._topic, number, at) for number, at in offsets.items()]
+        request = [ConsumerGroupTopicPartitions(self._group, places)]
+        answer = self._admin.alter_consumer_group_offsets(request, request_timeout=3)[self._group].result()
+        for place in answer.topic_partitions:
+            if place.error:
+                raise KafkaException(place.error)
+        self._saved.update(offsets)
