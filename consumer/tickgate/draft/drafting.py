@@ -183,7 +183,8 @@ class _Drafter:
                 "the damaged ticks would have spent it; remove this line once they are gone",
             )
             final = self._try_as_written()
-        result = self._result(path, roles, final)
+        # The damage itself is named, not the other rules that it breaks as well.
+        result = self._result(path, roles, floor if floor.landed == final.landed else final)
         return result, render(plan, [*result.lines(), "", _ADVICE], list(schema.paths))
 
     def _contract(self) -> Contract:

@@ -31,6 +31,8 @@ class Unfit(Exception):
 class Inference:
     spelling: Spelling
     notes: list[str] = field(default_factory=list)
+    widened: bool = False
+    """Whether whole numbers were typed as doubles."""
     _records: int = 0
     _mark: str = "."
 
@@ -168,7 +170,10 @@ class Inference:
             return "double"
         if plain.cast(pl.Int64, strict=False).has_nulls():
             return None
-        return "double" if means in ("price", "size") and len(plain) < SETTLED else "long"
+        if means in ("price", "size") and len(plain) < SETTLED:
+            self.widened = True
+            return "double"
+        return "long"
 
 
 _SIMPLE: dict[type, Any] = {

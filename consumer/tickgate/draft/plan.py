@@ -21,6 +21,13 @@ class Proposal:
     broken: int = 0
 
     @property
+    def stage(self) -> int:
+        """Row rules come first, then dedup, then stream rules."""
+        if self.place[0] == "rules" and "check" not in self.value:
+            return 2
+        return int(self.place == ("dedup",))
+
+    @property
     def rules(self) -> tuple[str, ...]:
         """The ids under which the engine reports it."""
         match self.place:

@@ -71,7 +71,9 @@ class FileSample(Sample):
         elif isinstance(tables[0], AvroTable):
             self.avro = usable(tables[0].avro, tables[0].name)
         else:
-            fields = self._infer(tables)
+            inference = Inference(spelling, self.notes)
+            fields = self._infer(tables, inference)
+            self.keys = {"widen": ["int->double"]} if inference.widened else {}
             self.avro = usable({"type": "record", "name": "Tick", "fields": fields}, tables[0].name)
 
     def read(self, contract: Contract) -> list[pl.DataFrame]:
@@ -98,9 +100,9 @@ class FileSample(Sample):
     def _room(self, width: int) -> int:
         return min(MAX_ROWS, MAX_VALUES // max(width, 1)) // self._cost
 
-    def _infer(self, tables: list[Table]) -> list[dict[str, Any]]:
+    def _infer(self, tables: list[Table], inference: Inference) -> list[dict[str, Any]]:
         """Files that are unlike the first have no say, but must fit what it gives."""
-        first, inference = tables[0], Inference(self._spelling, self.notes)
+        first = tables[0]
         alike = [
             table
             for table in tables

@@ -58,11 +58,17 @@ def run(contract: Contract, sample: Sample, partitions: list[pl.DataFrame]) -> T
 
 
 def give_way(plan: Plan, trial: Trial, ticks: int) -> list[Dirt]:
-    """Loosens each proposal that was broken. Later stages then see more ticks, so another trial must follow."""
+    """Loosens what was broken in the first stage that rejected a tick.
+
+    Later stages did not see that tick, and may have taken its absence for a gap, so they need another trial.
+    """
+    broken = [
+        each for each in plan.proposals if each.on and not each.broken and trial.dirt.keys() & each.rules
+    ]
     seen = []
-    for proposal in list(plan.proposals):
-        dirt = [trial.dirt[rule] for rule in proposal.rules if rule in trial.dirt]
-        if dirt and proposal.on and not proposal.broken:
+    for proposal in broken:
+        if proposal.stage == min(each.stage for each in broken):
+            dirt = [trial.dirt[rule] for rule in proposal.rules if rule in trial.dirt]
             outcome = _loosen(plan, proposal, dirt, ticks)
             seen += [replace(each, outcome=outcome) for each in dirt]
     return seen

@@ -1,0 +1,88 @@
+"""A pandas column as a polars one, without pyarrow. Whatever pandas counts as missing is null."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import polars as pl
+
+from tickgate.contract.schema import Type
+from tickgate.errors import InputError
+
+_EXACT = 2**53
+
+
+def from_pandas(name: str, column: "pd.Series[Any]", wanted: Type) -> pl.Series:
+    missing = column.isna().to_numpy()
+    if missing.all():
+        return pl.repeat(None, len(column), dtype=pl.Null, eager=True).alias(name)
+    if column.dtype.kind == "M" and wanted.logical != "date":
+        return _times(name, pd.DatetimeIndex(column))
+    if column.dtype.kind not in "biuf":
+        return _objects(name, column, missing, wanted)
+    dtype = getattr(column.dtype, "numpy_dtype", getattr(column.dtype, "subtype", column.dtype))
+    values = column.to_numpy(dtype=dtype, na_value=dtype.type(0))
+    # One missing value makes pandas turn a column of integers into floats. Past 2**53 it has lost digits.
+    counts = wanted.dtype.is_integer() or wanted.time_unit
+    if counts and dtype == np.float64 and missing.any():
+        exact = (np.abs(values) < _EXACT) & (values == np.trunc(values))
+        values = values.astype(np.int64) if exact.all() else values
+    return pl.select(pl.when(~pl.Series(missing)).then(pl.Series(values)).alias(name)).to_series()
+
+
+def _times(name: str, times: "pd.DatetimeIndex") -> pl.Series:
+    times = times.as_unit("ms") if times.unit == "s" else times
+    if times.tz is None:
+        return pl.Series(name, times.to_numpy())
+    return pl.Series(name, times.tz_convert(None).to_numpy()).dt.replace_time_zone("UTC")
+
+
+def _objects(name: str, column: "pd.Series[Any]", missing: Any, wanted: Type) -> pl.Series:
+    cells = column.to_numpy(dtype=object, copy=True)
+    cells[missing] = None
+    values = cells.tolist()
+    if column.dtype.kind == "M":  # pandas has no dates, only midnights
+        values = [
+            each.date() if isinstance(each, pd.Timestamp) and each == each.normalize() else each
+            for each in values
+        ]
+    if set(map(type, values)) - {str, type(None)}:
+        values = [_plain(each, wanted) for each in values]
+    kinds = set(map(type, values)) - {type(None)}
+    if len(kinds) > 1 and kinds != {int, float}:
+        first = next(each for each in values if each is not None)
+        row, odd = next(
+            (row, each)
+            for row, each in enumerate(values, 1)
+            if each is not None and type(each) is not type(first)
+        )
+        raise InputError(
+            f"the frame, row {row}: {name} is {odd!r:.100} among values of type {type(first).__name__}; "
+            "give the column one type"
+        )
+    try:
+        series = pl.Series(name, values, dtype=pl.Float64 if float in kinds else None)
+    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"the frame: {name} cannot be read: {str(error).splitlines()[0]}") from None
+    if series.dtype == pl.Object:
+        raise InputError(f"the frame: {name} holds objects of type {kinds.pop().__name__}, which Avro lacks")
+    return series
+
+
+def _plain(value: Any, wanted: Type) -> Any:
+    """numpy's values as Python's, and a map as the list of its entries."""
+    if isinstance(value, np.ndarray | np.number | np.bool_ | np.str_):
+        value = value.tolist()
+    if isinstance(value, Mapping) and wanted.avro == "record":
+        types = {each.name: each.type for each in wanted.fields}
+        return {key: _plain(each, types.get(key, wanted)) for key, each in value.items()}
+    if wanted.items is None or not isinstance(value, Mapping | list | tuple):
+        return value
+    if wanted.avro == "array":
+        return value if isinstance(value, Mapping) else [_plain(each, wanted.items) for each in value]
+    pairs = value.items() if isinstance(value, Mapping) else value
+    return [
+        {"key": each[0], "value": _plain(each[1], wanted.items)} if isinstance(each, tuple) else each
+        for each in pairs
+    ]
