@@ -1,0 +1,95 @@
+"""Batches that could make the engine go over its ticks again and again. Work is counted, not timed."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from tests.support.contracts import make_contract
+from tickgate.columns import FAULT, OFFSET, STAMP
+from tickgate.commands import Command
+from tickgate.gate.engine import Engine
+from tickgate.gate.orders import obey
+from tickgate.gate.probe import Probe
+from tickgate.gate.release import Release
+
+SIZE = 30_000
+ROWS = np.arange(SIZE)
+START = 1_722_816_000_000
+DEDUP = {"key": ["symbol", "trade_id"], "window": "10m"}
+SPEC = {
+    "symbol": "symbol",
+    "time": "ts",
+    "ingest_time": "recv_ts",
+    "dedup": DEDUP,
+    "rules": {"spike": {"jump": "price", "max": "5%"}, "fresh": {"freshness": "2s"}},
+}
+SPIKY = np.where(np.random.default_rng(0).random(SIZE) < 0.3, 120.0, 100.0)
+
+
+def frame(contract, symbol=0, trade_id=ROWS, price=100.0, ts=ROWS, lag=0):
+    columns = {"symbol": symbol, "trade_id": trade_id, "price": price, "size": 1.0, "side": "buy"}
+    columns |= {"ts": START + ts, "recv_ts": START + ROWS + lag, OFFSET: ROWS}
+    ticks = pl.DataFrame(columns).cast(dict(contract.schema.dtypes))
+    return ticks.with_columns(pl.lit(None, pl.Int64).alias(STAMP), pl.lit(None, pl.String).alias(FAULT))
+
+
+@pytest.fixture
+def rounds(monkeypatch):
+    """How many ticks each of dedup's rounds looked at."""
+    sizes, real = [], Probe._round
+    monkeypatch.setattr(
+        Probe, "_round", lambda probe, *more: sizes.append(len(probe.rows)) or real(probe, *more)
+    )
+    return sizes
+
+
+@pytest.mark.parametrize(
+    ("spec", "ticks", "violations"),
+    [
+        ({}, {"trade_id": 1, "ts": ROWS * 0, "lag": -ROWS}, {"dedup.duplicate": SIZE - 1}),
+        ({"budget": "off"}, {"trade_id": 1}, {"dedup.conflict": SIZE - 1}),
+        ({}, {"lag": 9000}, {"fresh": SIZE}),
+        ({}, {"trade_id": 1, "lag": 9000}, {"fresh": SIZE}),
+        ({}, {"trade_id": ROWS // 2, "ts": ROWS // 2 * 2}, {"dedup.duplicate": SIZE // 2}),
+        (
+            {},
+            {"trade_id": ROWS // 2, "ts": ROWS // 2 * 2, "lag": 9000},
+            {"fresh": SIZE // 2, "dedup.duplicate": SIZE // 2},
+        ),
+        (
+            {"dedup": DEDUP | {"max_keys": 3}},
+            {"trade_id": ROWS // 10 * 5 + ROWS % 5, "ts": ROWS // 10 * 5 + ROWS % 5, "lag": -(ROWS // 2)},
+            {"dedup.duplicate": SIZE * 3 // 10, "dedup.late": SIZE * 2 // 10},
+        ),
+    ],
+)
+def test_repeated_keys_take_a_few_rounds(tmp_path, rounds, spec, ticks, violations):
+    contract = make_contract(tmp_path, SPEC | spec)
+    assert Engine(contract).judge(frame(contract, **ticks)).violations == violations
+    assert sum(rounds) <= 20 * SIZE
+
+
+@pytest.mark.parametrize("spec", [{}, {"slice": "10s"}])
+def test_keys_whose_fate_hangs_on_a_median_take_a_bounded_number_of_rounds(tmp_path, rounds, spec):
+    contract = make_contract(tmp_path, SPEC | spec | {"budget": "off"})
+    verdicts = Engine(contract).judge(frame(contract, trade_id=ROWS // 8, price=SPIKY))
+    landed = ROWS[verdicts.fate == 0] // 8
+    assert len(landed) == len(set(landed)) > SIZE // 10
+    assert sum(rounds) <= 200 * SIZE
+
+
+def test_thousands_of_symbols_trip_at_once_and_one_command_accepts_them(tmp_path):
+    contract = make_contract(tmp_path, SPEC | {"rules": {"spike": {"jump": "price", "max": "5%", "over": 3}}})
+    ticks = frame(contract, symbol=ROWS % 3000, price=np.where(ROWS < SIZE // 2, 100.0, 10_000.0))
+    engine = Engine(contract)
+    verdicts = engine.judge(ticks)
+    holds = [event["id"] for event in verdicts.events]
+    assert len(holds) == len(set(holds)) == 3000
+    obey(engine, Command(id="all", command="accept", targets=holds, by="me", why="a real split"), now=0)
+    release, held = Release.under_way(engine.mind), verdicts.rejects().drop_nulls("hold")
+    release.judge(
+        engine.sifter.sift(ticks[held["row"]]), held["hold"].to_list(), held["rules"].str.split(",")
+    )
+    answer = release.end()
+    assert (answer["clean"], answer["missing"], answer["done"]) == (9000, 0, holds)
+    assert engine.mind.holds.counts() == {}

@@ -1,0 +1,130 @@
+"""The real engine as the live gate drives it, with lists for topics."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from tests.support.contracts import make_frame
+from tickgate.columns import FAULT, OFFSET, WHY, WRITER
+from tickgate.gate.dedup import keyed_by_symbol
+from tickgate.gate.engine import Engine
+from tickgate.gate.proof import Proof
+from tickgate.gate.release import Release
+from tickgate.stream.journal import Journal
+
+FATES = ("clean", "quarantined", "held")
+
+
+@dataclass
+class Record:
+    """A message of the state topic."""
+
+    place: int
+    pair: tuple
+
+    def key(self):
+        return self.pair[0]
+
+    def value(self):
+        return self.pair[1]
+
+    def offset(self):
+        return self.place
+
+    def topic(self):
+        return "state"
+
+    def partition(self):
+        return 0
+
+
+def outcomes(verdicts):
+    """(fate, rules, hold id) for each tick."""
+    found = [(FATES[fate], [], None) for fate in verdicts.fate]
+    for row, rules, reason, hold in verdicts.rejects().iter_rows():
+        assert reason
+        found[row] = (found[row][0], rules.split(","), hold)
+    return found
+
+
+class Fast:
+    def __init__(self, contract):
+        self.engine = Engine(contract, recorded=False)
+        self.clean, self.events = [], []
+        self._journal, self._state, self._end, self._elapsed = Journal(), [], 0, 0
+        self._release, self._learned = None, 0
+
+    def sift(self, ticks):
+        beside = {
+            OFFSET: pl.Series([tick["offset"] for tick in ticks], dtype=pl.Int64),
+            FAULT: pl.Series([tick.get("fault") for tick in ticks], dtype=pl.String),
+            WHY: pl.Series([tick.get("fault") for tick in ticks], dtype=pl.String),
+            WRITER: [tick["writer"] for tick in ticks],
+        }
+        return self.engine.sifter.sift(make_frame(self.engine.contract, ticks, **beside))
+
+    def judge(self, ticks, now):
+        return self._note(ticks, self.engine.judge(self.sift(ticks), now))
+
+    def commit(self, seconds):
+        self._elapsed += seconds
+        for pair in self._journal.write(self.engine, self._elapsed, self._end):
+            self._state.append(Record(self._end, pair))
+            self._end += 1
+        if (spent := self._journal.spent()) is not None:
+            self._state = [record for record in self._state if record.place >= spent]
+
+    def restart(self):
+        self.take_events()
+        self.commit(0)
+        self._journal, self._release = Journal(), None
+        for record in self._state:
+            self._journal.read(record)
+        assert self._journal.saved.complete
+        self.engine = Engine(self.engine.contract, recorded=False, saved=self._journal.saved)
+
+    def adopt(self, contract):
+        self.engine.adopt(contract)
+        self._release = None
+
+    def take_events(self):
+        events, self.events = self.events + self.engine.take_events(), []
+        return events
+
+    @property
+    def release(self):
+        self._release = self._release or Release.under_way(self.engine.mind)
+        return self._release
+
+    def chooses(self, ticks):
+        return self.release.chooses(self.sift(ticks), self._earlier(ticks)).tolist()
+
+    def rehear(self, ticks, holds):
+        release, found = self.release, []
+        while rest := ticks[len(found) :]:
+            if release.proof.complete and not release.retry and release.span()[0] < release.proof.since:
+                release.proof = Proof(keyed_by_symbol(self.engine.contract))
+            if release.proof.complete and (unread := self.clean[self._learned :]):
+                release.learn(self.sift(unread))
+                self._learned = len(self.clean)
+            verdicts, waits = release.judge(self.sift(rest), holds[len(found) :], self._earlier(rest))
+            found += self._note(rest, verdicts)
+            assert waits == (verdicts.judged < len(rest))
+            if waits:
+                assert not release.proof.complete
+                release.proof.since, release.proof.until = (0, 2**62) if release.retry else release.span()
+                release.proof.complete, self._learned = True, 0
+        return found
+
+    def end_release(self):
+        answer, self._release = self.release.end(), None
+        return answer
+
+    def _earlier(self, ticks):
+        return pl.Series([tick["earlier"] for tick in ticks], dtype=pl.List(pl.String))
+
+    def _note(self, ticks, verdicts):
+        found = outcomes(verdicts)
+        self.events += verdicts.events
+        self.clean += [tick for tick, (fate, *_) in zip(ticks, found, strict=False) if fate == "clean"]
+        return found

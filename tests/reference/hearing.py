@@ -1,0 +1,157 @@
+"""One slice through the reference's stages, up to what it asks of the breakers."""
+
+from dataclasses import dataclass, field
+
+from tests.reference import history
+from tests.reference.memory import Key
+from tests.reference.terms import STREAM, WINDOW, label
+
+
+class Halt(Exception):
+    """Its arguments are the rule, and what `resume --skip` would wave through."""
+
+
+@dataclass
+class Lane:
+    """What stream and window rules remember. A replay has one of its own."""
+
+    clock: int | None = None
+    groups: dict = field(default_factory=dict)
+
+    def of(self, rule):
+        return self.groups.setdefault(rule.id, {})
+
+
+@dataclass
+class Case:
+    tick: dict
+    rules: list = field(default_factory=list)
+    """The ids of the rules that reject it."""
+    broke: list = field(default_factory=list)
+    """The row and stream rules that it breaks, those that only alert included."""
+    key: Key | None = None
+    fate: str = "clean"
+    hold: int | None = None
+
+
+class Hearing:
+    """`kind` is `live`, `accept`, `replay` or `retry`."""
+
+    def __init__(self, gate, kind, lane):
+        self.gate, self.terms, self.kind, self.lane = gate, gate.terms, kind, lane
+        self.trips = []
+        """(place in the slice, rule, group, (level before, whether it shifted) or None) for each call to hold."""
+        self.alerts = []
+        """(rule, group, whether it is broken)."""
+        self._place, self._halts = 0, []
+        self._windows = [
+            history.Windows(rule, lane.of(rule))
+            for rule in self.terms.of(WINDOW)
+            if kind in ("live", "replay")
+        ]
+
+    def hear(self, ticks):
+        cases = [Case(tick) for tick in ticks]
+        for case in cases:
+            case.rules = self._structure(case.tick)
+        for self._place, case in enumerate(cases):
+            case.rules = case.rules or self._rows(case) or self._later_stages(case)
+        for windows in self._windows:
+            self._judged(windows, windows.slice_ends())
+        if self._halts:
+            *_, rule = min(self._halts)
+            raise Halt(rule, rule)
+        return cases
+
+    def action(self, rule, group):
+        if self.gate.muted(rule.id, rule.per, group) and not rule.final:
+            return "alert"
+        if self.kind != "live" and rule.action == "halt":
+            return "hold" if rule.kind in WINDOW else "quarantine"
+        if rule.action == "halt" and rule.id in self.gate.skips:
+            return "alert" if rule.kind in WINDOW else "quarantine"
+        if self.kind in ("accept", "retry") and rule.action == "hold":
+            return "quarantine"
+        return rule.action
+
+    def _structure(self, tick):
+        gate, fault = self.gate, tick.get("fault")
+        if self.kind == "live":
+            damaged = fault == "schema.undecodable" and fault not in gate.skips
+            if gate.spend(gate.damage, damaged) and damaged:
+                raise Halt(fault, fault)
+            if fault and fault != "schema.undecodable" and (fault, tick["writer"]) not in gate.skips:
+                raise Halt(fault, (fault, tick["writer"]))
+        return [fault] if fault else []
+
+    def _rows(self, case):
+        tick = case.tick
+        rules = [rule for rule in self.terms.of(("field", "check", "session")) if rule.sees(tick)]
+        if self.kind == "accept":
+            rules = [rule for rule in rules if rule.final]
+        return self._stage(case, [(rule, self.terms.breaks(rule, tick), None) for rule in rules])
+
+    def _stage(self, case, verdicts):
+        """From (rule, broken, level before) to the rules that a tick is reported with, if it is rejected."""
+        rejects = [self._acts(rule, label(rule.per, case.tick), *rest) for rule, *rest in verdicts]
+        broke = [rule for rule, broken, _ in verdicts if broken]
+        case.broke += broke
+        return [rule.id for rule in broke] if any(rejects) else []
+
+    def _later_stages(self, case):
+        gate, tick, lane = self.gate, case.tick, self.lane
+        if self.kind in ("live", "replay"):
+            before, lane.clock = lane.clock, max(lane.clock or 0, tick["ts"])
+            for windows in self._windows:
+                self._judged(windows, windows.clock_moves(before, lane.clock))
+        deduped = gate.memory.sees(self.terms, tick)
+        if deduped:
+            clean = None if self.kind == "live" else gate.clean
+            if verdict := gate.memory.verdict(self.terms, tick, clean):
+                return [verdict]
+        for rule in self.terms.of(["silence"]):
+            if self.kind == "live" and rule.sees(tick):
+                lane.of(rule)[label(rule.per, tick)] = {"heard": gate.now}
+                self.alerts.append((rule, label(rule.per, tick), False))
+        rules = [] if self.kind == "accept" else self.terms.of(STREAM)
+        verdicts = [self._stream(rule, tick) for rule in rules if rule.sees(tick)]
+        rejects = self._stage(case, list(filter(None, verdicts)))
+        if deduped and (self.kind == "live" or not rejects):
+            case.key = gate.memory.remember(self.terms, tick, gate.live.clock or 0, landed=not rejects)
+        for windows in self._windows:
+            if not rejects and windows.rule.sees(tick):
+                self._judged(windows, windows.see(tick))
+        return rejects
+
+    def _stream(self, rule, tick):
+        group, groups = label(rule.per, tick), self.lane.of(rule)
+        if self.kind == "retry":
+            if rule.kind in ("ordered", "sequence"):
+                return rule, rule.id in tick["earlier"], None
+            groups = {group: dict(groups.get(group, {}))}
+        found = history.stream(rule, groups, tick)
+        if found is None:
+            return None
+        level = groups[group].get("level") if rule.kind == "jump" else None
+        if found in ("kept", "broken") or self.kind == "retry":
+            return rule, found in ("broken", "leap"), None if level is None else (level, False)
+        if found == "leap" and self.action(rule, group) != "alert":
+            self.trips.append((self._place, rule, group, (level, True)))
+        else:
+            self.alerts.append((rule, group, True))
+        return None
+
+    def _judged(self, windows, verdicts):
+        for group, broken in verdicts:
+            self._acts(windows.rule, group, broken)
+
+    def _acts(self, rule, group, broken, level=None):
+        """Does what the rule's action says. Returns whether it rejects the tick."""
+        action = self.action(rule, group)
+        if action == "alert" or not broken:
+            self.alerts.append((rule, group, broken))
+        if broken and action == "halt":
+            self._halts.append((self._place, self.terms.rules.index(rule), rule.id))
+        if broken and action == "hold":
+            self.trips.append((self._place, rule, group, level))
+        return broken and action != "alert"

@@ -1,0 +1,133 @@
+"""The reference's stream and window rules. Each keeps a plain dict per group."""
+
+import math
+import statistics
+
+from tests.reference.terms import SQL, label, millis, share, within
+
+
+def far(rule, value, level, limit):
+    distance, slack = abs(value - level), 1 + 1e-9
+    return distance > limit * abs(level) * slack and distance > rule.keys.get("at_least", 0) * slack
+
+
+def stream(rule, groups, tick):
+    """None if the rule does not see the tick; else `kept`, `broken`, or for a level shift `shift` or `leap`."""
+    if rule.kind == "freshness":
+        return "broken" if tick["recv_ts"] - tick["ts"] > millis(rule.keys["freshness"]) else "kept"
+    value = tick[rule.keys[rule.kind]]
+    if value is None or not math.isfinite(value):
+        return None
+    group = groups.setdefault(label(rule.per, tick), {})
+    if rule.kind == "jump":
+        return jump(rule, group, value)
+    before, group["last"] = group.get("last"), value
+    if before is None:
+        return "kept"
+    return "broken" if (value < before if rule.kind == "ordered" else value != before + 1) else "kept"
+
+
+def silent(rule, groups, now):
+    """The groups that have newly fallen silent."""
+    if not rule.per:
+        groups.setdefault("", {"heard": now})
+    found = []
+    for name, group in groups.items():
+        seconds = range(group["heard"], now, 1000)
+        quiet = sum("during" not in rule.keys or within(rule.keys["during"], second) for second in seconds)
+        if quiet * 1000 > millis(rule.keys["silence"]) and not group.get("told"):
+            group["told"] = True
+            found.append(name)
+    return found
+
+
+def median(group):
+    values = group.get("values", [])
+    return statistics.median(values) if len(values) >= 3 else None
+
+
+def jump(rule, group, value):
+    limit, middle = share(rule.keys["max"]), median(group)
+    group["values"] = [*group.get("values", []), value][-rule.keys.get("over", 11) :]
+    # The level before this tick, which a hold that it trips will remember.
+    group["level"] = level = group.get("passed")
+    if middle is not None and far(rule, value, middle, limit):
+        group["broke"] = True
+        return "broken"
+    shifted = group.get("broke") and level is not None and far(rule, value, level, limit)
+    group.update(passed=value, broke=False)
+    if not shifted:
+        return "kept"
+    return "leap" if far(rule, value, level, share(rule.keys.get("hold_over", "40%"))) else "shift"
+
+
+def at_level(rule, level, shifted=False):
+    """A jump history that has seen nothing but this level; or one whose next tick may be a shift from it."""
+    if shifted:
+        return {"values": [], "passed": level, "broke": True}
+    return {"values": [level] * rule.keys.get("over", 11), "passed": level, "broke": False}
+
+
+class Windows:
+    """One window rule. Each method returns the windows that it judged, as (group, broken)."""
+
+    def __init__(self, rule, groups):
+        self.rule, self.groups = rule, groups
+        over = rule.keys["over"]
+        self.count = int(over.split()[0]) if over.endswith("ticks") else None
+        self.length = None if self.count or over == "slice" else millis(over)
+        default = 1 if over == "slice" else min(30, self.count or 30)
+        self.least = 0 if rule.kind == "rows" else rule.keys.get("min_ticks", default)
+
+    def clock_moves(self, before, clock):
+        judged = []
+        if self.length and before is not None and clock // self.length > before // self.length:
+            now = clock // self.length
+            for name, group in self.groups.items():
+                if group["window"] + bool(group["own"]) < now:
+                    while group["window"] < now:
+                        judged += self._close(name)
+        return judged
+
+    def see(self, tick):
+        name, judged = label(self.rule.per, tick), []
+        window = tick["ts"] // self.length if self.length else 0
+        group = self.groups.setdefault(name, {"window": window, "first": True, "own": 0, "ticks": []})
+        while group["window"] < window:
+            judged += self._close(name)
+        group["ticks"].append(tick)
+        group["own"] += 1
+        return judged + (self._close(name) if group["own"] == self.count else [])
+
+    def slice_ends(self):
+        if self.count or self.length:
+            return []
+        return [each for name, group in self.groups.items() if group["own"] for each in self._close(name)]
+
+    def _close(self, name):
+        group, broken = self.groups[name], None
+        if len(group["ticks"]) >= self.least:
+            broken = self._broken(group)
+            group["ticks"] = []
+        group.update(window=group["window"] + 1, first=False, own=0)
+        return [] if broken is None else [(name, broken)]
+
+    def _broken(self, group):
+        kind, keys, ticks = self.rule.kind, self.rule.keys, group["ticks"]
+        if kind == "rows":
+            low = keys["rows"].get("min", 0)
+            if self.length:
+                start = group["window"] * self.length
+                times = [*range(start, start + self.length, 1000), start + self.length - 1]
+                if group["first"] or ("during" in keys and not all(within(keys["during"], t) for t in times)):
+                    low = 0
+            return not low <= len(ticks) <= keys["rows"].get("max", math.inf)
+        if kind == "null_rate":
+            return sum(tick[keys["null_rate"]] is None for tick in ticks) / len(ticks) > share(keys["max"])
+        if kind == "mostly":
+            kept = sum(SQL[keys["check"]](tick) is not False for tick in ticks)
+            return kept / len(ticks) < share(keys["mostly"])
+        function, field = keys["aggregate"].rstrip(")").split("(")
+        figure = {"sum": sum, "avg": statistics.fmean, "min": min, "max": max}[function]
+        value = figure([tick[field] for tick in ticks])
+        return not keys.get("min", -math.inf) <= value <= keys.get("max", math.inf)

@@ -1,0 +1,224 @@
+"""One seed's run: the same ticks, commands and contracts for both gates, which must agree at every step."""
+
+import copy
+import random as randomness
+from collections import Counter
+
+from tests.reference import generate
+from tests.reference.fast import Fast
+from tests.reference.gate import Gate
+from tests.reference.terms import label
+from tests.support.contracts import make_contract
+from tickgate.commands import Command
+from tickgate.gate.orders import obey
+
+
+def plain(event):
+    """An engine's event in the reference's words."""
+    if "rules" in event:
+        facts = event["group"], tuple(event["per"]), event["offset"], event["state"], tuple(event["rules"])
+        return event["event"], "hold", *facts
+    if event["id"].startswith("halt"):
+        return event["event"], "halt", event["rule"], event["offset"]
+    return event["event"], "alert", event["rule"], event["group"]
+
+
+def by_breaker(events):
+    """Each breaker's events in their order."""
+    found = {}
+    for event in events:
+        found.setdefault("halt" if event[1] == "halt" else event[1:4], []).append(event)
+    return found
+
+
+class Story:
+    def __init__(self, seed, folder):
+        self.random, self._folder = (random := randomness.Random(seed)), folder
+        self._text_ids = random.random() < 0.4
+        self.spec = generate.contract(random)
+        self.raw = generate.ticks(random, self._text_ids)
+        self.slow, self.fast = Gate(self.spec), Fast(self._load())
+        self.first = {}
+        """By offset, each tick's first outcome."""
+        self.quarantine = []
+        """(tick, rules, the reference's hold or None)."""
+        self.reached = Counter()
+        self.log = [self.spec]
+        self._ids = {}
+        """The engine's id for each of the reference's holds, by number."""
+        self._cursor = self._end = self._now = 0
+        self._retried, self._unique = set(), set()
+
+    def run(self):
+        random = self.random
+        cuts = random.choice([[1], [1, 2, 5], [3, 10], [10, 30], [30], [1000]])
+        restarts, commands, changes = (random.choice([0, 0.1, 0.5]) for _ in range(3))
+        while len(self.first) < len(self.raw) or self.slow.release:
+            self._now += 1
+            self.slow.now = generate.MONDAY + self._now * 10_000
+            self._live(random.choice(cuts))
+            if self.slow.release:
+                self._release(random.choice(cuts) + 1)
+            if self.slow.halt and not self.slow.release and random.random() < 0.8:
+                self._resume(skip=random.random() < 0.7)
+            while not self.slow.release and random.random() < commands * 1.5:
+                self._command()
+            if random.random() < changes / 3:
+                self._change()
+            if random.random() < 0.5 and not self.slow.halt:
+                self.slow.watch(2 * len(self.first))
+                self.fast.engine.watch(self.slow.now * 10**6, 2 * len(self.first))
+            self.slow.unmute(self._now)
+            self.fast.engine.unmute(self._now)
+            self._compare_events()
+            self.fast.commit(random.choice([1, 61]))
+            if random.random() < restarts:
+                self.log.append("restart")
+                self.fast.restart()
+        assert list(self.first) == [tick["offset"] for tick in self.raw]
+        landed = [tick["offset"] for tick in self.fast.clean]
+        assert len(landed) == len(set(landed))
+        return self
+
+    def _load(self):
+        return make_contract(self._folder, self.spec, generate.schema(self._text_ids))
+
+    def _whole(self, ticks, size):
+        """At least `size` leading ticks, up to the end of a slice."""
+        taken = []
+        for part in self.slow.terms.slices(ticks):
+            if len(taken) < size:
+                taken += part
+        return taken
+
+    def _live(self, size):
+        if ticks := self._whole(self.raw[len(self.first) :], size):
+            self.log.append(("live", ticks))
+            cases = self.slow.judge(ticks)
+            found = self._compare(cases, self.fast.judge(ticks, self.slow.now * 10**6), "live")
+            for case, outcome in zip(cases, found, strict=True):
+                assert case.tick["offset"] not in self.first
+                self.first[case.tick["offset"]] = outcome
+            self._check_strict_mode(ticks[: len(cases)])
+
+    def _compare(self, cases, found, kind):
+        self.log.append([(case.tick["offset"], case.fate, case.rules) for case in cases])
+        self._compare_events()
+        expected = [
+            (case.fate, case.rules or case.hold.rules[:1], self._ids[case.hold.number])
+            if case.hold
+            else (case.fate, case.rules, None)
+            for case in cases
+        ]
+        for case, ours, theirs in zip(cases, expected, found, strict=False):
+            assert ours == theirs, f"{kind} at {case.tick['offset']}: reference {ours}, engine {theirs}"
+        assert len(found) == len(expected)
+        for case in cases:
+            self.reached.update([f"{kind} {case.fate}", *(f"{kind} {rule}" for rule in case.rules)])
+            if case.fate == "clean":
+                self._check_new(case.tick)
+            elif kind != "retry":
+                self.quarantine.append((case.tick, case.rules, case.hold))
+        return found
+
+    def _compare_events(self):
+        events = self.fast.take_events()
+        ours, self.slow.events = self.slow.events, []
+        expected, found = by_breaker(ours), by_breaker(map(plain, events))
+        for name in {*expected, *found}:
+            assert expected.get(name) == found.get(name), f"{expected.get(name)}, engine {found.get(name)}"
+        self.reached.update(f"{event[1]} {event[5 if event[1] == 'hold' else 0]}" for event in ours)
+        for event in events:
+            if "rules" in event and event["id"] not in self._ids.values():
+                place = event["group"], tuple(event["per"])
+                new = [hold for hold in self.slow.holds if hold.number not in self._ids]
+                hold = next(hold for hold in new if (hold.group, hold.per) == place)
+                self._ids[hold.number] = event["id"]
+                self.reached.update([f"held by {event['rule']}", f"held per {','.join(hold.per)}"])
+        self.log += ours
+
+    def _check_new(self, tick):
+        """Promise 3, for as long as the contract's idea of a key stands."""
+        terms = self.slow.terms
+        if self.slow.memory.sees(terms, tick):
+            key = tuple(tick[name] for name in (*terms.key, *terms.symbol, "ts"))
+            assert key not in self._unique, f"{key} landed twice"
+            self._unique.add(key)
+
+    def _check_strict_mode(self, ticks):
+        """No tick lands from a slice in which a tick of its group broke a rule that holds."""
+        terms = self.slow.terms
+        for part in terms.slices(ticks):
+            landed = [tick for tick in part if self.first[tick["offset"]][0] == "clean"]
+            for tick in part:
+                for rule in [] if tick.get("fault") else terms.of(("field", "check", "session")):
+                    group = label(rule.per, tick)
+                    holds = rule.action == "hold" and not self.slow.muted(rule.id, rule.per, group)
+                    if holds and rule.sees(tick) and terms.breaks(rule, tick):
+                        self.reached["failing slice"] += len(part) > 1
+                        assert not [each for each in landed if label(rule.per, each) == group]
+
+    def _order(self, verb, targets=(), **more):
+        command = Command(id=f"c{len(self.log)}", command=verb, targets=targets, by="me", why="test", **more)
+        self.log.append(command)
+        obey(self.fast.engine, command, self._now)
+        return command
+
+    def _resume(self, skip):
+        self._order("resume", [self.fast.engine.halt["id"]], skip=skip)
+        self.slow.resume(skip)
+
+    def _command(self):
+        random = self.random
+        verb = random.choice(["accept", "replay", "discard", "reopen"] * 2 + ["retry"])
+        holds = [hold for hold in self.slow.holds if hold.state != "flowing" or random.random() < 0.1]
+        holds = [] if verb == "retry" else random.sample(holds, min(len(holds), random.choice([1, 1, 9])))
+        mute = random.choice([None, None, None, 2, 20])
+        command = self._order(verb, [self._ids[hold.number] for hold in holds], mute=mute)
+        self.slow.answer(command.id, verb, holds, mute and self._now + mute)
+        self._cursor, self._end = 0, len(self.quarantine)
+        assert bool(self.fast.release) == bool(self.slow.release)
+        self._compare_events()
+
+    def _release(self, size):
+        release = self.slow.release
+        verb, end = release["verb"], self._end if release["late"] else len(self.quarantine)
+        waiting = [
+            tick | {"earlier": rules, "place": place, "hold": hold}
+            for place, (tick, rules, hold) in enumerate(self.quarantine[:end])
+            if place >= self._cursor and (hold is None if verb == "retry" else hold in release["holds"])
+        ]
+        ticks = self._whole(waiting, size) if verb == "replay" else waiting[:size]
+        self._cursor = ticks[-1]["place"] + 1 if ticks else end
+        drained = len(ticks) == len(waiting)
+        if ticks and verb == "retry":
+            ticks = self._choose(ticks)
+        if ticks:
+            self.log.append((verb, [tick["offset"] for tick in ticks]))
+            holds = [self._ids[tick["hold"].number] if tick["hold"] else "" for tick in ticks]
+            cases = self.slow.rehear(ticks)
+            self._compare(cases, self.fast.rehear(ticks, holds), verb)
+            self._retried |= {c.tick["offset"] for c in cases if verb == "retry" and c.fate == "clean"}
+        if drained:
+            self.slow.end_release()
+            assert self.fast.end_release()["missing"] == 0
+
+    def _choose(self, ticks):
+        wanted = [
+            tick["offset"] not in self._retried
+            and bool(self.slow.terms.dedup or not tick["earlier"][0].startswith("dedup."))
+            for tick in ticks
+        ]
+        assert self.fast.chooses(ticks) == wanted
+        return [tick for tick, chosen in zip(ticks, wanted, strict=True) if chosen]
+
+    def _change(self):
+        spec = generate.amended(self.random, self.spec)
+        if spec != self.spec:
+            self.spec = copy.deepcopy(spec) | {"version": f"1.{len(self.log)}.0"}
+            self.log.append(self.spec)
+            old = self.slow.terms
+            self.slow.adopt(self.spec)
+            self.fast.adopt(self._load())
+            if (old.key, old.symbol) != (self.slow.terms.key, self.slow.terms.symbol):
+                self._unique = set()
