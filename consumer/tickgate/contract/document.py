@@ -16,6 +16,8 @@ MAX_CONTRACT_BYTES = 256 * 2**10
 MAX_FILE_BYTES = 64 * 2**20
 MAX_VALUES = 50_000
 MAX_DEPTH = 20
+MAX_ODCS_DEPTH = 48
+"""An ODCS file holds its schema, at two levels for each of the schema's."""
 
 Place = tuple[str | int, ...]
 _TAG = "tag:yaml.org,2002:"
@@ -28,6 +30,20 @@ class Document:
     lines: dict[Place, int] = field(default_factory=dict)
     written: dict[Place, str] = field(default_factory=dict)
     """The text of each number and boolean, for where `1.10` or `007` is meant as text."""
+    avro: Any = None
+    """The schema, where the document holds it and names no file."""
+
+    @property
+    def named_odcs(self) -> bool:
+        return self.path.stem.lower().endswith(".odcs")
+
+    @property
+    def is_odcs(self) -> bool:
+        return self.named_odcs or (isinstance(self.data, dict) and "apiVersion" in self.data)
+
+    @property
+    def max_depth(self) -> int:
+        return MAX_ODCS_DEPTH if self.named_odcs else MAX_DEPTH
 
     def line(self, place: Place) -> int:
         """The line of a place, or of the nearest one around it."""
@@ -84,7 +100,7 @@ def parse_document(text: str, path: Path) -> Document:
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
         raise ContractError(f"{path}:{line}: not valid YAML: {str(error).splitlines()[0]}") from None
     except RecursionError:
-        raise document.error((), f"nested more than {MAX_DEPTH} deep") from None
+        raise document.error((), f"nested more than {document.max_depth} deep") from None
     if root is not None:
         document.lines[()] = root.start_mark.line + 1
         document.data = _Builder(document, yaml).build(root, ())
@@ -114,8 +130,8 @@ class _Builder:
 
     def _spend(self, place: Place, depth: int) -> None:
         self._count += 1
-        if depth > MAX_DEPTH:
-            raise self._document.error(place[:2], f"nested more than {MAX_DEPTH} deep")
+        if depth > self._document.max_depth:
+            raise self._document.error(place[:2], f"nested more than {self._document.max_depth} deep")
         if self._count > MAX_VALUES:
             raise self._document.error(place[:2], f"more than {MAX_VALUES:,} values, with aliases expanded")
 

@@ -29,7 +29,7 @@ from tickgate.contract.validation import validate
 from tickgate.contract.view import View
 from tickgate.errors import ContractError
 
-__all__ = ["build", "load", "with_backfill"]
+__all__ = ["build", "from_document", "in_own_words", "load", "with_backfill"]
 
 MAX_SCHEMA_BYTES = 2**20
 
@@ -42,16 +42,27 @@ _RESERVED = {
 
 def load(path: Path | str) -> Contract:
     """Raises InputError if the file cannot be read, and ContractError for what is wrong with it."""
-    document = read_document(Path(path))
-    with _within(document):
-        return _build(document)
+    return from_document(read_document(Path(path)))
 
 
 def build(data: Mapping[str, Any], path: Path) -> Contract:
     """From a document that is already parsed, as if it stood at `path`."""
-    document = Document(path, copy.deepcopy(dict(data)))
+    return from_document(Document(path, copy.deepcopy(dict(data))))
+
+
+def from_document(document: Document) -> Contract:
+    document = in_own_words(document)
     with _within(document):
         return _build(document)
+
+
+def in_own_words(document: Document) -> Document:
+    """An ODCS document with a contract's keys, whose errors still give its own lines. Any other as it is."""
+    if not document.is_odcs:
+        return document
+    from tickgate.contract.odcs.read import translate  # its validator is slow to import
+
+    return translate(document)
 
 
 @contextmanager
@@ -129,7 +140,7 @@ def _spec(document: Document) -> tuple[ContractSpec, Schema]:
         key: document.written[key,] for key in ("dataset", "version") if (key,) in document.written
     }
     spec = validate(ContractSpec, data, document)
-    schema = _schema(document.path.parent / spec.schema_)
+    schema = _schema(document.path.parent / spec.schema_, document.avro)
     roles.check_fields(spec, schema)
     fields = dict(spec.fields)
     for path, field in spec.fields.items():
@@ -143,13 +154,15 @@ def _spec(document: Document) -> tuple[ContractSpec, Schema]:
     return spec.model_copy(update={"fields": fields}), schema
 
 
-def _schema(path: Path) -> Schema:
+def _schema(path: Path, held: Any) -> Schema:
     try:
+        if held is not None:
+            return parse_schema(held)
         return parse_schema(json.loads(decode(read_bytes(path, "schema", MAX_SCHEMA_BYTES), path)))
     except json.JSONDecodeError as error:
         raise ContractError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
     except (SchemaError, ValueError, RecursionError) as error:
-        raise Refused("schema", f"{path}: {error}") from None
+        raise Refused("schema", str(error) if held else f"{path}: {error}") from None
 
 
 def _view(spec: ContractSpec, scope: Scope) -> View:

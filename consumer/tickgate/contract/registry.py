@@ -1,15 +1,20 @@
-"""The registry: a folder with one `<dataset>/<version>.yaml` per contract."""
+"""The registry: a folder with one `<dataset>/<version>.yaml` or `<version>.odcs.yaml` per contract."""
 
 from pathlib import Path
 
 from tickgate.contract.contract import Contract
 from tickgate.contract.document import read_document
-from tickgate.contract.load import load
+from tickgate.contract.load import in_own_words, load
 from tickgate.contract.model import DATASET, VERSION
 from tickgate.contract.refusal import nearest
 from tickgate.errors import ContractError, InputError
 
 SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def version_of(path: Path) -> str:
+    """The version that a file is named for."""
+    return path.stem.removesuffix(".odcs")
 
 
 def version_key(version: str) -> tuple[tuple[int, ...], bool, list[tuple[bool, int, str]]]:
@@ -23,11 +28,11 @@ def versions(dataset: str, registry: Path) -> list[Path]:
     """A dataset's contracts, oldest first. Only files that are named for a version count."""
     found: dict[str, Path] = {}
     for path in _entries(registry / dataset) if DATASET.fullmatch(dataset) else []:
-        if path.suffix in SUFFIXES and VERSION.fullmatch(path.stem):
-            other = found.setdefault(repr(version_key(path.stem)), path)
+        if path.suffix in SUFFIXES and VERSION.fullmatch(version_of(path)):
+            other = found.setdefault(repr(version_key(version_of(path))), path)
             if other != path:
                 raise ContractError(f"{path}:1: {other} is the same version; keep one of them")
-    return sorted(found.values(), key=lambda path: version_key(path.stem))
+    return sorted(found.values(), key=lambda path: version_key(version_of(path)))
 
 
 def datasets(registry: Path) -> list[str]:
@@ -61,10 +66,10 @@ def _find(name: str, registry: Path) -> Path:
             f"'{name}' is neither a file nor a dataset in {registry}{nearest(dataset, datasets(registry))}"
         )
     for path in reversed(found):
-        if not pinned or path.stem == version:
+        if not pinned or version_of(path) == version:
             return path
     raise InputError(
-        f"{dataset} has no version '{version}' in {registry}, only {', '.join(p.stem for p in found)}"
+        f"{dataset} has no version '{version}' in {registry}, only {', '.join(version_of(p) for p in found)}"
     )
 
 
@@ -72,10 +77,10 @@ def resolve(name: str, registry: Path) -> Contract:
     path = find(name, registry)
     contract = load(path)
     place = path.absolute().parent
-    if VERSION.fullmatch(path.stem) and place.parent.resolve() == registry.resolve():
-        for key, expected in (("dataset", place.name), ("version", path.stem)):
+    if VERSION.fullmatch(version_of(path)) and place.parent.resolve() == registry.resolve():
+        for key, expected in (("dataset", place.name), ("version", version_of(path))):
             if (given := getattr(contract, key)) != expected:
-                raise read_document(path).error(
+                raise in_own_words(read_document(path)).error(
                     (key,), f"is {given}, but the file's place in the registry says {expected}"
                 )
     return contract

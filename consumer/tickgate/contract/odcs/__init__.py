@@ -1,0 +1,1 @@
+"""The Open Data Contract Standard, version 3: `read` translates from it, and `write` into it."""

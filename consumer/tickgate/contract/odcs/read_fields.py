@@ -1,0 +1,215 @@
+"""From an ODCS table's properties to an Avro schema and the rules of its fields."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tickgate.contract.odcs import read_limits, read_quality
+from tickgate.contract.odcs.draft import WAIVER, Draft, Node
+from tickgate.contract.odcs.types import Avro, avro_type, logical_type
+from tickgate.contract.odcs.words import column
+from tickgate.contract.refusal import nearest
+
+_HOLDERS = ("record", "array", "map")
+_UNIONS = ("null first", "null last", "alone", "none")
+
+
+@dataclass(frozen=True)
+class _Spot:
+    """Where in a tick a property lies."""
+
+    path: str = ""
+    names: str = ""
+    """The same path in ODCS names, which differ where there is a `physicalName`."""
+    namespace: str = ""
+    within: list[tuple[Node, bool]] | None = None
+    """Inside an array or map: everything there that says whether it is required."""
+    reach: bool = True
+    """Rules can read it: it is a field, or an item of one that is an array of single values."""
+
+
+class Fields:
+    def __init__(self, draft: Draft, table: Node) -> None:
+        self._draft, self._table = draft, table
+        self._named: dict[str, Avro] = {}
+        self._key: list[tuple[int, Node]] = []
+
+    def schema(self) -> Avro:
+        table = self._table
+        name = re.sub(r"[^A-Za-z0-9_]|^(?=[0-9])|^$", "_", table["name"].value)
+        for key, node in table.ours().entries().items():
+            if key != "avro":
+                raise node.refuse(
+                    f"unknown key '{key}'; the contract's keys go in the file's own customProperties"
+                )
+        given = {"type": "record", "name": name} | _extra(table, "type")
+        schema: Avro = self._define(table, given, _Spot())
+        if self._key:
+            ordered = [node for _, node in sorted(self._key, key=lambda pair: pair[0])]
+            self._draft.keys.insert(0, Node([node.value for node in ordered], ordered[0].place))
+        self._relationships(table)
+        for check in table["quality"]:
+            with self._draft.noting():
+                read_quality.read(self._draft, check, table, None)
+        return schema
+
+    def _define(self, node: Node, avro: Avro, spot: _Spot) -> Any:
+        """Avro defines a name once, so a type that comes again is referred to."""
+        avro = {"type": avro["type"], "name": spot.path.replace(".", "_") + "_type"} | avro
+        space, _, name = str(avro["name"]).rpartition(".")
+        space = space or avro.get("namespace", spot.namespace) or ""
+        full = f"{space}.{name}" if space else name
+        inner = replace(spot, namespace=space, reach=spot.within is None)
+        if avro["type"] == "record":
+            avro["fields"] = self._fields(node, inner)
+        shape = self._shape(avro, space)
+        if full not in self._named:
+            self._named[full] = shape
+            return avro
+        if self._named[full] != shape:
+            raise node.refuse(f"the Avro type {full} is defined twice, and differently")
+        return full
+
+    def _shape(self, avro: Avro, space: str) -> Avro:
+        """A definition with the types in it by name, as they are from its second time on."""
+
+        def short(held: Any) -> Any:
+            if isinstance(held, list):
+                return [short(branch) for branch in held]
+            if not isinstance(held, dict):
+                return held
+            if held["type"] in ("record", "enum", "fixed"):
+                inner = held.get("namespace", space)
+                return f"{inner}.{held['name']}" if inner and "." not in str(held["name"]) else held["name"]
+            return {key: short(part) if key in ("items", "values") else part for key, part in held.items()}
+
+        fields = [(field["name"], short(field["type"])) for field in avro.get("fields", ())]
+        return {key: avro.get(key) for key in ("type", "size", "symbols", "precision", "scale")} | {
+            "fields": fields
+        }
+
+    def _fields(self, node: Node, spot: _Spot) -> list[Avro]:
+        if not node["properties"].value:
+            raise node.refuse("has no properties, and tickgate needs the name and type of each field")
+        listed = node["logicalTypeOptions"]["required"]
+        known = [child["name"].value for child in node["properties"]]
+        for name in listed:
+            if name.value not in known:
+                raise name.refuse(f"there is no property '{name.value}'{nearest(name.value, known)}")
+        fields: list[Avro] = []
+        for child in node["properties"]:
+            with self._draft.noting():
+                name = child["physicalName"] or child["name"]
+                if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name.value):
+                    raise name.refuse("not an Avro name: give a physicalName of letters, digits and _")
+                if any(field["name"] == name.value for field in fields):
+                    raise name.refuse(f"the field '{name.value}' is declared twice")
+                path, names = f"{spot.path}.{name.value}", f"{spot.names}.{child['name'].value}"
+                inner = replace(spot, path=path.removeprefix("."), names=names.removeprefix("."))
+                held = self._field(child, inner, child["name"].value in (listed.value or ()))
+                doc = {"doc": child["description"].value} if child["description"] else {}
+                fields.append(doc | _extra(child, "field") | {"name": name.value, "type": held})
+        return fields
+
+    def _field(self, node: Node, spot: _Spot, listed: bool) -> Any:
+        required = listed or read_quality.required(node)
+        if spot.within is not None:
+            spot.within.append((node, required))
+            return _union(node, self._type(node, spot), required)
+        draft, path = self._draft, spot.path
+        draft.paths[spot.names] = path
+        draft.put(("fields", path), Node({}, node.place))
+        if node["primaryKey"].value:
+            self._key.append((node["primaryKeyPosition"].value or -1, Node(path, node["primaryKey"].place)))
+        if node["unique"].value:
+            draft.keys.append(Node([path], node["unique"].place))
+        avro, within = avro_type(node), list[tuple[Node, bool]]()
+        if logical_type(avro) == "timestamp" and required:
+            draft.stamps.append(Node(path, node.place))
+        held = self._type(node, spot, within)
+        if not required or not all(needed for _, needed in within):
+            for inner in (inner for inner, needed in within if needed):
+                raise inner.refuse(
+                    f"tickgate allows null everywhere in '{path}' or nowhere, so this cannot be required alone"
+                )
+            draft.put(("fields", path, "nullable"), Node(True, node["required"].place))
+            if required:
+                draft.add_rule(f"{path}.required", {"check": f"{column(path)} is not null"}, node["required"])
+        return _union(node, held, required)
+
+    def _type(self, node: Node, spot: _Spot, within: list[tuple[Node, bool]] | None = None) -> Any:
+        """`within` is given for a field of the tick itself."""
+        plain = avro_type(node)
+        avro = plain | _extra(node, "type")
+        self._relationships(node)
+        for key in ("primaryKey", "unique") if within is None else ():
+            if node[key].value:
+                raise node[key].refuse(f"tickgate cannot enforce {key} inside an array or map")
+        symbols = None
+        if plain["type"] == "enum" and "symbols" not in avro:
+            symbols, values = read_quality.symbols(node)
+            avro["symbols"] = [self._draft.text(value) for value in values if value]
+        reach = (
+            "field"
+            if within is not None
+            else "item"
+            if spot.reach and plain["type"] not in _HOLDERS
+            else None
+        )
+        read_limits.read(self._draft, node, plain, spot.path, reach, symbols)
+        for check in node["quality"]:
+            with self._draft.noting():
+                if check != symbols:
+                    read_quality.read(
+                        self._draft, check, self._table, read_quality.Subject(node, spot.path, reach)
+                    )
+        if plain["type"] in ("array", "map"):
+            inner = replace(spot, within=spot.within if within is None else within)
+            key, held = self._held(node, plain["type"], replace(inner, reach=within is not None))
+            return avro | {key: held}
+        if avro["type"] in ("record", "enum", "fixed"):
+            return self._define(node, avro, spot)
+        return avro["type"] if len(avro) == 1 else avro
+
+    def _held(self, node: Node, kind: str, spot: _Spot) -> tuple[str, Any]:
+        item = node["items"] if kind == "array" else node["map"]["value"]
+        if not item:
+            raise node.refuse("has no items, and tickgate needs their type")
+        if kind == "map":
+            spot = replace(spot, reach=False)
+            if self._type(node["map"]["key"], spot) != "string":
+                raise node["map"]["key"].refuse("the keys of an Avro map are strings")
+        required = read_quality.required(item)
+        if (item["required"] or required) and spot.within is not None:
+            spot.within.append((item, required))
+        held = _union(item, self._type(item, spot), item["required"].value is not False)
+        return "items" if kind == "array" else "values", held
+
+    def _relationships(self, node: Node) -> None:
+        for link in node["relationships"]:
+            with self._draft.noting():
+                if not link.waived():
+                    raise link.refuse(
+                        f"tickgate cannot enforce a foreign key to {link['to'].value}; {WAIVER}"
+                    )
+
+
+def _extra(node: Node, part: str) -> Avro:
+    """The attributes of an Avro type or field that ODCS has no word for."""
+    given = node.ours()["avro"].entries()
+    for key, value in given.items():
+        if key not in ("type", "field", "union"):
+            raise value.refuse(f"unknown key '{key}'{nearest(key, ['type', 'field', 'union'])}")
+    extra = given[part].entries() if part in given else {}
+    for key, value in extra.items():
+        if key in ("fields", "items", "values") or (key == "type" and value.value != "fixed"):
+            raise value.refuse("this is for the property's own keys to say")
+    return {key: value.value for key, value in extra.items()}
+
+
+def _union(node: Node, held: Any, required: bool) -> Any:
+    given = node.ours()["avro"]["union"]
+    form = given.value if given else "none" if required else "null first"
+    if form not in _UNIONS:
+        raise given.refuse(f"unknown union '{form}'{nearest(str(form), _UNIONS)}")
+    return (["null", held], [held, "null"], [held], held)[_UNIONS.index(form)]
