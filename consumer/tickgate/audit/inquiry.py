@@ -33,8 +33,8 @@ class Inquiry:
 
     def without_clean(self, line: Line) -> str | None:
         """Why an entry's ticks cannot be read on clean."""
-        if line.clean_topic != self.ledger.clean_topic:
-            return f"these ticks went to {line.clean_topic}: audit the contract that names it"
+        if line.entry.clean_topic != self.ledger.clean_topic:
+            return f"these ticks went to {line.entry.clean_topic}: audit the contract that names it"
         return None if self.clean.has(line) else self.clean.why_not
 
     def cannot(self, checks: Sequence[str], why: str, span: Sequence[int] = ()) -> None:

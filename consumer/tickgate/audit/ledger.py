@@ -17,7 +17,6 @@ from tickgate.stream.partition import LEDGER_FORMAT
 
 _EPOCH, _MILLISECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(milliseconds=1)
 _NEEDS = {
-    "contract": {"clean_topic"},
     "stretch": {"first", "last", "digest"},
     "command": {"now"},
     "release": {"command", "quarantine", "digest"},
@@ -53,6 +52,7 @@ class Entry(BaseModel):
     offset: Count
     clock: int | None
     partitions: int
+    clean_topic: str
     contract: str
     fingerprint: str
     gate: str
@@ -60,7 +60,6 @@ class Entry(BaseModel):
     state_lost: bool = False
     reference: str | None = None
     without: dict[str, str] | None = None
-    clean_topic: str | None = None
     first: Count = 0
     last: Count = 0
     clean: Count = 0
@@ -114,7 +113,6 @@ class Line(NamedTuple):
     entry: Entry
     offset: int
     """In the ledger."""
-    clean_topic: str
     before: dict[str, int]
     """By role, how many records the earlier entries account for."""
 
@@ -167,9 +165,8 @@ class Ledger:
                 self.first, self.last = line.offset if self.first is None else self.first, line.offset
             for role in OUTPUTS:
                 self._search(role, line, is_wanted)
-        named = [topic for role, topic in self._searches if role == "clean" and topic]
-        renamed = named and self.complete and cut.topics.clean not in named
-        self.clean_topic = named[-1] if renamed else cut.topics.clean
+        named = [topic for role, topic in self._searches if role == "clean"]
+        self.clean_topic = named[-1] if named and cut.topics.clean not in named else cut.topics.clean
         """What the ledger calls the clean topic that is being read. A copy of the topics may have other names."""
 
     @property
@@ -179,7 +176,7 @@ class Ledger:
 
     def lines(self, damaged: Callable[[int, str], None] | None = None) -> Iterator[Line]:
         counts: Counter[str] = Counter()
-        topic, rejects = self._cut.topics.clean, 0
+        rejects = 0
         with closing(self._cut.tape("ledger", self._number)) as tape:
             for chunk in tape.chunks():
                 for offset, value in zip(chunk.offsets, chunk.values, strict=True):
@@ -187,10 +184,8 @@ class Ledger:
                         if damaged:
                             damaged(offset, entry)
                         continue
-                    # A first `start` comes just before the entry that names the topic.
-                    topic = entry.clean_topic or ("" if entry.kind == "start" and not counts else topic)
-                    yield Line(entry, offset, topic, {"clean": counts[topic], "quarantine": rejects})
-                    counts[topic] += entry.wrote("clean")
+                    yield Line(entry, offset, {"clean": counts[entry.clean_topic], "quarantine": rejects})
+                    counts[entry.clean_topic] += entry.wrote("clean")
                     rejects += entry.wrote("quarantine")
 
     def total(self, role: str) -> int:
@@ -211,7 +206,7 @@ class Ledger:
         return self._searches.get((role, self.clean_topic if role == "clean" else ""), _Search(start))
 
     def _search(self, role: str, line: Line, wanted: bool) -> None:
-        name = (role, line.clean_topic if role == "clean" else "")
+        name = (role, line.entry.clean_topic if role == "clean" else "")
         start = self._cut.bounds(role, self._number).start
         if (search := self._searches.get(name)) is None:
             search = self._searches[name] = _Search()

@@ -70,7 +70,7 @@ class Harvest:
             for line in ledger.lines():
                 if line.offset > ledger.last:
                     break
-                if line.clean_topic != ledger.clean_topic or not self._scope.takes_from(line.entry):
+                if line.entry.clean_topic != ledger.clean_topic or not self._scope.takes_from(line.entry):
                     continue
                 if number is None or number > line.before["clean"]:
                     self._expired(line)
@@ -110,9 +110,9 @@ class Harvest:
     def _expired(self, line: Line) -> NoReturn:
         origin, latest = self._ledger.origin("clean"), None
         for other in self._ledger.lines():
-            if origin and other.clean_topic == line.clean_topic and other.before["clean"] >= origin.number:
+            if origin and other.entry.clean_topic == line.entry.clean_topic and other.before["clean"] >= origin.number:
                 break
-            if other.entry.times and other.clean_topic == line.clean_topic:
+            if other.entry.times and other.entry.clean_topic == line.entry.clean_topic:
                 latest = max(latest or other.entry.times[1], other.entry.times[1])
         after = "" if latest is None else f": give a --since of {iso(latest + 10**6)} or later"
         raise InputError(

@@ -119,8 +119,7 @@ class Partition:
         }
         if self.notes.get("contract") != pinned:
             self.notes["contract"] = pinned
-            facts = {"reference": contract.reference_digest, "without": pinned["without"]}
-            self.write("contract", **facts, clean_topic=contract.topics.clean)
+            self.write("contract", reference=contract.reference_digest, without=pinned["without"])
 
     def judge(self, batch: Batch, denied: list[str], closed: bool = False) -> None:
         """Give the leading waiting messages their outcomes."""
@@ -208,6 +207,7 @@ class Partition:
                 "offset": self.offset,
                 "clock": None if clock == NEVER else clock,
                 "partitions": self.notes["first_partitions"],
+                "clean_topic": self.contract.topics.clean,
                 "contract": self.contract.name,
                 "fingerprint": self.contract.fingerprint,
                 "gate": tickgate.__version__,
