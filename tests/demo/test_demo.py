@@ -138,6 +138,15 @@ def test_real_ticks_get_only_the_faults_that_their_draft_can_catch(tmp_path, tic
     assert found["checks"]["no_cents"] and found["checks"]["flows_again"]
 
 
+def test_cents_are_caught_by_a_band_where_the_files_own_spikes_rule_out_a_jump(tmp_path):
+    row = pl.int_range(pl.len())
+    price = pl.when(row % 7 == 0).then(None).when(row % 400 == 1).then(pl.col("price") * 3).otherwise("price")
+    generated().ticks.with_columns(price=price).write_parquet(tmp_path / "dirty.parquet")
+    found = summary_of(tmp_path, "dirty.parquet")
+    assert found["not_injected"] == {"spike": "the contract has no jump rule"}
+    assert (found["hold"]["rule"], found["checks"]["no_cents"]) == ("budget", True)
+
+
 def test_a_file_that_cannot_carry_the_story_is_refused(tmp_path):
     generated().ticks.head(5).write_csv(tmp_path / "few.csv")
     for name, cause in [("few.csv", "at least 20 ticks"), ("absent.csv", "absent.csv")]:

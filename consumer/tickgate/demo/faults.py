@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from decimal import Decimal
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import polars as pl
 
@@ -13,6 +12,7 @@ from tickgate.contract.kinds.jump import Jump
 from tickgate.contract.kinds.sequence import Sequence
 from tickgate.contract.units import show_duration
 from tickgate.contract.view import NANOSECONDS
+from tickgate.demo.alter import Unfit, changed, out_of_bounds, scaled
 from tickgate.demo.tape import Tape
 from tickgate.demo.words import count
 from tickgate.errors import InputError
@@ -23,11 +23,9 @@ Kind = TypeVar("Kind", bound=Rule)
 
 _RESENT = 200
 _SKIPPED = 3
+_HISTORY = 11
+"""The ticks that a drafted `jump` looks back on."""
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
-
-
-class Unfit(Exception):
-    """The contract could not catch this fault, or the ticks cannot show it. The message says why."""
 
 
 class Sent(NamedTuple):
@@ -75,23 +73,25 @@ class Saboteur:
 
     def cents(self, start: int) -> tuple[Fault, int]:
         """Takes the busiest symbol from `start` on, and leaves it some sound ticks. Also says where it stops."""
-        jump, end = self._jump(100), len(self._ticks)
-        if jump.action != "quarantine":
-            raise Unfit(f"{jump.id} only alerts")
-        rows, over = next(iter(self._priced(start, end, jump, 0)), []), jump.settings.over
+        rows = next(iter(self._priced(start, len(self._ticks), 0)), [])
         earlier = self._symbols[:start].eq(self._symbols[rows[0]]).sum() if rows else 0
-        rows = rows[max(over - int(earlier), 0) : len(rows) * 2 // 3]
-        if len(rows) <= over:
+        rows = rows[max(_HISTORY - int(earlier), 0) : len(rows) * 2 // 3]
+        if len(rows) <= _HISTORY:
             raise Unfit("no symbol has enough ticks")
-        stop = rows[-1] + 1
-        changed = dict(zip(rows, self._scaled(rows, self.prices, 100), strict=True))
+        stop, cents = rows[-1] + 1, scaled(self._ticks[rows], self.prices, 100)
+        jump = None
+        if not out_of_bounds(self._contract, cents, self.prices):
+            jump = self._rule(Jump)
+            if jump.action == "alert":
+                raise Unfit(f"{jump.id} only alerts")
+        bad = dict(zip(rows, self._messages(rows, cents), strict=True))
         symbol = self._symbols[rows[0]]
         was = float(self._ticks[self.prices[0]][rows[0]])
         return Fault(
             f"From here on, {symbol}'s {self.prices[0]} comes in cents: {100 * was:.12g} for {was:.12g}",
-            [changed.get(row, self.sound[row]) for row in range(start, stop)],
-            [each.value for each in changed.values()],
-            rule=jump.id,
+            [bad.get(row, self.sound[row]) for row in range(start, stop)],
+            [each.value for each in bad.values()],
+            rule=jump.id if jump else None,
             symbol=symbol,
         ), stop
 
@@ -109,14 +109,15 @@ class Saboteur:
         ruled = {rule.id for rule in self._contract.rules}
         name = next((name for name in self.prices if f"{name}.above" in ruled), None)
         if name is None:
-            raise Unfit("the contract has no price that must be above 0")
+            raise Unfit("no top-level price must be above 0")
         row, zero = self._target(start, stop), "0" if self._ticks[name].dtype == pl.String else 0
-        (bad,) = self._changed([row], [name], lambda _: zero)
+        (bad,) = self._messages([row], changed(self._ticks[row], [name], lambda _: zero))
         return self._before(f"A placeholder for {bad.symbol} has a {name} of 0", bad, row, start, stop)
 
     def _spike(self, start: int, stop: int) -> Fault:
-        row = self._target(start, stop, jump := self._jump(2))
-        (bad,) = self._scaled([row], self.prices, 2)
+        jump = self._rule(Jump)
+        row = self._target(start, stop, priced=True)
+        (bad,) = self._messages([row], scaled(self._ticks[row], self.prices, 2))
         return self._instead(f"One {bad.symbol} tick spikes to twice its price", bad, row, start, stop, jump)
 
     def _stale(self, start: int, stop: int) -> Fault:
@@ -168,12 +169,6 @@ class Saboteur:
             return min(rules, key=lambda rule: rule.action == "alert")
         raise Unfit(f"the contract has no {kind.key} rule")
 
-    def _jump(self, factor: int) -> Jump:
-        jump = self._rule(Jump)
-        if not self.prices or jump.settings.max >= factor / 2:
-            raise Unfit(f"{jump.id} allows such a move")
-        return jump
-
     def _rows(self, start: int, stop: int, history: int) -> list[list[int]]:
         """The stretch's rows by symbol, busiest first, for symbols that have had so many ticks before it."""
         before = dict(self._symbols[:start].value_counts().iter_rows())
@@ -183,18 +178,20 @@ class Saboteur:
                 rows.setdefault(symbol, []).append(row)
         return sorted(rows.values(), key=len, reverse=True)
 
-    def _priced(self, start: int, stop: int, jump: Jump, history: int) -> list[list[int]]:
-        """Of those, the rows whose prices are far enough from 0 for a multiple to be a jump."""
-        prices = self._ticks.select(pl.col(self.prices).cast(pl.Float64, strict=False).abs())
-        fit = prices.select(pl.all_horizontal(pl.all() > jump.settings.at_least).fill_null(False)).to_series()
+    def _priced(self, start: int, stop: int, history: int) -> list[list[int]]:
+        """Of those, the rows whose prices a factor would change."""
+        if not self.prices:
+            raise Unfit("the ticks have no top-level price")
+        prices = self._ticks.select(pl.col(self.prices).cast(pl.Float64, strict=False))
+        fit = prices.select(
+            pl.all_horizontal(pl.all().is_finite() & (pl.all() != 0)).fill_null(False)
+        ).to_series()
         usable = set(fit.arg_true())
         kept = ([row for row in rows if row in usable] for rows in self._rows(start, stop, history))
         return sorted(filter(None, kept), key=len, reverse=True)
 
-    def _target(self, start: int, stop: int, jump: Jump | None = None) -> int:
-        rows = self._in_turn(
-            self._priced(start, stop, jump, jump.settings.over) if jump else self._rows(start, stop, 0)
-        )
+    def _target(self, start: int, stop: int, priced: bool = False) -> int:
+        rows = self._in_turn(self._priced(start, stop, _HISTORY) if priced else self._rows(start, stop, 0))
         return rows[len(rows) // 2]
 
     def _in_turn(self, choices: list[list[int]]) -> list[int]:
@@ -204,29 +201,13 @@ class Saboteur:
         self._turn += 1
         return choices[self._turn % min(len(choices), 5)]
 
-    def _scaled(self, rows: list[int], names: list[str], factor: int) -> list[Sent]:
-        return self._changed(rows, names, lambda value: None if value is None else _times(value, factor))
-
     def _retimed(self, row: int, name: str, change: Callable[[int], int]) -> Sent:
         if self._ticks[name].is_null()[row]:
             raise Unfit(f"{name} is null")
-        return self._changed([row], [name], change)[0]
+        return self._messages([row], changed(self._ticks[row], [name], change))[0]
 
-    def _changed(self, rows: list[int], names: list[str], change: Callable[[Any], Any]) -> list[Sent]:
-        ticks = self._ticks[rows]
+    def _messages(self, rows: list[int], ticks: pl.DataFrame) -> list[Sent]:
         try:
-            for name in names:
-                dtype = ticks[name].dtype
-                column = ticks[name].to_physical() if dtype.is_temporal() else ticks[name]
-                ticks = ticks.with_columns(
-                    pl.Series(name, list(map(change, column)), column.dtype).cast(dtype)
-                )
             return list(map(Sent, self._symbols[rows], self._encoder.encode(ticks)))
-        except (InputError, ArithmeticError, TypeError, pl.exceptions.PolarsError):
-            raise Unfit(f"the type of {names[0]} cannot hold such a value") from None
-
-
-def _times(value: Any, factor: int) -> Any:
-    """In decimal, as a feed would write it: 1.1 times 100 is 110."""
-    product = Decimal(str(value)) * factor
-    return f"{product:f}" if isinstance(value, str) else type(value)(product)
+        except InputError:
+            raise Unfit("the schema cannot hold such a value") from None

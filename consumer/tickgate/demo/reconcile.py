@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from tickgate.columns import STAMP
 from tickgate.contract.contract import Contract
+from tickgate.demo.alter import view_of
 from tickgate.demo.evidence import Record, Topics
 from tickgate.stream import envelope
 
@@ -48,7 +48,7 @@ def kept_out(name: str, claim: str, values: Collection[bytes], topics: Topics) -
 def no_duplicate(contract: Contract, clean: pl.DataFrame) -> Check:
     """A resend has the key and the event time of an earlier tick."""
     assert contract.dedup and contract.time
-    view = contract.view(clean.with_columns(pl.lit(None, pl.Int64).alias(STAMP)))
+    view = view_of(contract, clean)
     if contract.dedup.applies is not None:
         view = view.filter(contract.dedup.applies)
     repeats = view.select(*dict.fromkeys([*contract.dedup.key, contract.time])).is_duplicated()

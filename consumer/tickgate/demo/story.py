@@ -6,8 +6,9 @@ from typing import Any
 
 import tickgate
 from tickgate.demo import reconcile
+from tickgate.demo.alter import Unfit
 from tickgate.demo.evidence import Record
-from tickgate.demo.faults import Fault, Saboteur, Sent, Unfit
+from tickgate.demo.faults import Fault, Saboteur, Sent
 from tickgate.demo.reconcile import Check
 from tickgate.demo.screen import Screen
 from tickgate.demo.stage import Stage
@@ -189,7 +190,7 @@ class Story:
             screen.aside(f"Beside the faults, the contract set aside {count(len(own), 'tick')}: {listed}.")
         caught = reconcile.kept_out("faults_caught", "", self._injected, topics).passed
         noticed = all(fault["rules"] for fault in self._faults)
-        claim = f"each of the {count(len(self._faults), 'small fault')} was caught"
+        claim = "every fault of step 2 was caught"
         checks = [
             reconcile.one_outcome(topics, stage.feed.sent),
             Check("faults_caught", claim, caught and noticed),

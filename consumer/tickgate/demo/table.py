@@ -27,7 +27,8 @@ def symbols_table(stage: Stage, prices: list[str], width: int, console: Console)
         return Text(STARTING, "dim")
     busiest = sorted(counts, key=lambda symbol: (not counts[symbol]["held"], -counts[symbol]["raw"]))
     shown = sorted(busiest if len(busiest) <= _ROWS else busiest[: _ROWS - 1])
-    named = min(max(len("symbol"), *map(len, shown)), 28)
+    others = count(len(counts) - len(shown), "other")
+    named = min(max(len(others), *(len(printable(symbol)) for symbol in shown)), 28)
     prices = prices if named + _OTHER_COLUMNS <= width + 2 else []
     bars = width - named - _OTHER_COLUMNS if console.is_terminal and not console.options.ascii_only else 0
 
@@ -47,7 +48,7 @@ def symbols_table(stage: Stage, prices: list[str], width: int, console: Console)
             cells += [last, *([Text(f" {line:<{bars}}", "cyan" if trusted else "dim")] if bars >= 5 else [])]
         table.add_row(*cells)
     if rest := [counts[symbol] for symbol in counts if symbol not in shown]:
-        table.add_row(Text(count(len(rest), "other"), "not bold"), *_numbers(sum(rest, Counter())))
+        table.add_row(Text(others, "not bold"), *_numbers(sum(rest, Counter())))
     return table
 
 
