@@ -6,7 +6,10 @@ import typer
 
 # Each module adds its subcommands in `register(app)`; help lists them in this order.
 _MODULES = [
+    "changes",
+    "proving",
     "baseline",
+    "odcs",
 ]
 
 

@@ -94,7 +94,12 @@ def top_level(old: Export, new: Export) -> Found:
     before, after = ({key: each[key] for key in each if key not in skipped} for each in (old, new))
     yield from settings("", before, after, TOP)
     if old["dedup"] and new["dedup"]:
-        yield from settings("dedup.", old["dedup"], new["dedup"], DEDUP)
+        # By default `ignore` follows the ingest time, whose change is already listed.
+        follows = old["ingest_time"] != new["ingest_time"] and set(new["dedup"]["ignore"]) <= {
+            new["ingest_time"]
+        }
+        compares = {**DEDUP, "ignore": compare.harmless} if follows else DEDUP
+        yield from settings("dedup.", old["dedup"], new["dedup"], compares)
     elif old["dedup"] or new["dedup"]:
         yield (
             ("dedup", "tighter", "added") if new["dedup"] else ("dedup", "breaking", "removed, with its key")
@@ -106,7 +111,7 @@ def top_level(old: Export, new: Export) -> Found:
 
 
 def rules(old: Mapping[str, Export], new: Mapping[str, Export]) -> Found:
-    gone, added = dict(old), dict(new)
+    gone, added = {**old}, {**new}
     pairs = [(name, name) for name in old if name in new and _alike(old[name], new[name])]
     for name, _ in pairs:
         del gone[name], added[name]

@@ -17,7 +17,7 @@ from tickgate.contract.refusal import Refused
 from tickgate.contract.registry import find, resolve, version_key, versions
 from tickgate.errors import InputError
 
-__all__ = ["Change", "Diff", "diff", "earlier_versions", "read_export"]
+__all__ = ["Change", "Diff", "diff", "earlier_versions", "home_of", "read_export"]
 
 _MAX_EXPORT_BYTES = 256 * 2**20
 
@@ -89,6 +89,15 @@ def read_export(name: str, registry: Path) -> Export:
     except (ValueError, RecursionError):
         document = None
     return document if isinstance(document, dict) and MARK in document else export(resolve(name, registry))
+
+
+def home_of(name: str, new: Export, registry: Path) -> Path:
+    """The registry that has the earlier versions: the one that `name` is or lies in, or else the one given."""
+    path = Path(name)
+    if path.is_dir() and "datasets" in new:
+        return path
+    folder = path.absolute().parent
+    return folder.parent if path.is_file() and folder.name == new.get("dataset") else registry
 
 
 def earlier_versions(new: Export, registry: Path) -> list[Contract]:

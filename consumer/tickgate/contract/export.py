@@ -6,13 +6,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tickgate.contract.baseline import Baseline
 from tickgate.contract.contract import Contract
 from tickgate.contract.kinds.base import Rule
 from tickgate.contract.kinds.drift import Drift
 from tickgate.contract.kinds.window import WindowRule
 from tickgate.contract.model import FieldSpec
-from tickgate.contract.registry import datasets, resolve
+from tickgate.contract.registry import datasets, resolve, versions
 from tickgate.contract.units import exact_duration, parse_duration
 from tickgate.errors import InputError
 
@@ -26,13 +25,13 @@ Export = Mapping[str, Any]
 def export(contract: Contract) -> dict[str, Any]:
     """Equal contracts give equal exports, wherever their files lie and however they are laid out."""
     spec, dedup, reference = contract.spec, contract.dedup, contract.view.reference
-    document = spec.model_dump(mode="json") | {
+    document: dict[str, Any] = spec.model_dump(mode="json") | {
         MARK: FORMAT,
         "fingerprint": contract.fingerprint,
         "owners": dict(contract.owners),
         "schema": contract.schema.avro,
         "fields": {path: _field(spec.fields.get(path, FieldSpec())) for path in contract.schema.paths},
-        "rules": {rule.id: _rule(rule, contract) for rule in contract.rules if rule.id in spec.rules},
+        "rules": {rule.id: _rule(rule) for rule in contract.rules if rule.id in spec.rules},
         "reference": reference and {"digest": reference.digest},
         "slice": contract.slice and exact_duration(contract.slice),
         "widen": sorted(set(spec.widen)),
@@ -52,10 +51,14 @@ def export_all(contracts: Iterable[Contract]) -> dict[str, Any]:
 
 
 def export_registry(registry: Path) -> dict[str, Any]:
+    return export_all(newest(registry))
+
+
+def newest(registry: Path) -> list[Contract]:
     """The newest version of each dataset."""
     if not (names := datasets(registry)):
         raise InputError(f"there is no contract in {registry}: name a registry with --registry")
-    return export_all(resolve(name, registry) for name in names)
+    return [resolve(versions(name, registry)[-1].as_posix(), registry) for name in names]
 
 
 def as_text(document: Export) -> str:
@@ -67,7 +70,7 @@ def _field(spec: FieldSpec) -> dict[str, Any]:
     return keys | ({"one_of": sorted(set(spec.one_of), key=repr)} if spec.one_of else {})
 
 
-def _rule(rule: Rule, contract: Contract) -> dict[str, Any]:
+def _rule(rule: Rule) -> dict[str, Any]:
     keys = rule.settings.model_dump(mode="json")
     for name, field in type(rule.settings).model_fields.items():
         if any(getattr(each, "func", None) is parse_duration for each in field.metadata):
@@ -77,7 +80,6 @@ def _rule(rule: Rule, contract: Contract) -> dict[str, Any]:
         over = exact_duration(rule.over.size) if rule.over.unit == "time" else str(rule.over)
         resolved |= {"over": over, "min_ticks": rule.min_ticks}
     if isinstance(rule, Drift):
-        content = (contract.path.parent / rule.baseline).read_bytes()
-        resolved["baseline"] = json.loads(Baseline.parse(content).text())
+        resolved["baseline"] = json.loads(rule.usually.text())
     keys |= {name: value for name, value in resolved.items() if name in keys}
     return {"kind": rule.key} | {name: value for name, value in keys.items() if value is not None}

@@ -51,6 +51,13 @@ class Reference:
         row, unknown = self._rows.get, len(self._rows)
         return self._table[pl.Series([row(key, unknown) for key in self._keys(ticks)], dtype=pl.UInt32)]
 
+    def symbols(self, most: int) -> list[dict[str, Any]]:
+        """The symbol's fields in the first rows."""
+        keys = list(self._rows)[:most]
+        return [
+            dict(zip(self._symbol, key if isinstance(key, tuple) else (key,), strict=True)) for key in keys
+        ]
+
     def _keys(self, frame: pl.DataFrame) -> list[Any]:
         columns = [frame.get_column(name).to_list() for name in self._symbol]
         return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))

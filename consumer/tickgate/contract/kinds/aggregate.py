@@ -1,16 +1,26 @@
 """`aggregate`: the count, sum, average, standard deviation or extreme of a window's values."""
 
 import math
-from typing import Annotated
+from collections.abc import Iterator
+from itertools import chain
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
+import polars as pl
 from pydantic import Field
 
+from tickgate.contract import compare
+from tickgate.contract.compare import Compare
+from tickgate.contract.fixtures.fixture import MOST_TICKS, Demand, Fixture, Needs, Remark, Tick
+from tickgate.contract.fixtures.windows import closed, differing
 from tickgate.contract.kinds.base import Cell
 from tickgate.contract.kinds.window import Cells, SampleSettings, WindowRule, split_call
 from tickgate.contract.refusal import Refused, nearest
 from tickgate.contract.scope import Scope
 from tickgate.runs import Bools, Floats, Ints
+
+if TYPE_CHECKING:
+    from tickgate.contract.fixtures.bench import Bench
 
 Bound = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 
@@ -47,6 +57,7 @@ class Aggregate(WindowRule):
         if argument == "*":
             raise Refused("aggregate", "name a field; to bound the number of ticks, use a `rows` rule")
         self.subject = f"{self.function}({argument})"
+        self._argument = argument
         self.cells = _CELLS[self.function]
         self._measure(argument, "aggregate", scope, any_type=self.function == "count")
         self._bound(settings.min, settings.max, "aggregate")
@@ -95,3 +106,98 @@ class Aggregate(WindowRule):
 
     def explain(self, figure: float, window: str) -> str:
         return self._breach(figure, window, self.subject)
+
+    @classmethod
+    def comparisons(cls) -> dict[str, Compare]:
+        return super().comparisons() | {
+            "aggregate": compare.expression,
+            "min": compare.floor,
+            "max": compare.ceiling,
+        }
+
+    def usual(self, needs: Needs, bench: "Bench") -> None:
+        if self.function in ("avg", "min", "max") and not self.returns:
+            needs.wishes.append(self._between(self.low, self.high))
+        else:
+            needs.mixes.append((self.size or self.min_ticks, lambda: self._mix(bench)))
+
+    def fixtures(self, bench: "Bench") -> Iterator[Fixture | Remark]:
+        if self.function in ("avg", "min", "max") and not self.returns:
+            yield from self._foregone(bench)
+        count, samples = self._samples(bench)
+        keeping = [each for each in samples if self.low <= each[0] <= self.high]
+        groups = {
+            "passes": sorted(keeping, key=lambda each: each[1] != [bench.start]),
+            "too_low": [each for each in reversed(samples) if each[0] < self.low],
+            "too_high": [each for each in samples if each[0] > self.high],
+        }
+        for name, group in groups.items():
+            tries = closed(bench, self, [ticks for _, ticks in group[:3]], count)
+            yield Fixture(
+                name, name != "passes", chain(self._mixed(bench, count), tries) if name == "passes" else tries
+            )
+
+    def _mixed(self, bench: "Bench", count: int) -> Iterator[pl.DataFrame]:
+        """A window with the spread of values that other rules want, if that keeps this one."""
+        for frame in closed(bench, self, [[bench.seen_by(self)]], count, mixed=True):
+            values = bench.column(frame, self.value).fill_null(math.nan).to_list()
+            if self.low < self._expected(values[:count], count) < self.high:
+                yield frame
+
+    def _between(self, low: float, high: float) -> Demand:
+        limits = tuple(limit for limit in (low, high) if math.isfinite(limit))
+        return Demand(self.value.is_between(low, high), limits, (self._argument,))
+
+    def _foregone(self, bench: "Bench") -> Iterator[Remark]:
+        rules, name = bench.contract.rules, self._argument
+        if bench.impossible(self.sees() & ~self._between(self.low, self.high), rules):
+            yield Remark("never_fails", f"the row rules keep every {name} within its bounds")
+        sides = (self._between(self.low, math.inf), self._between(-math.inf, self.high))
+        if any(bench.impossible(self.sees() & side, rules) for side in sides):
+            yield Remark("never_passes", f"the row rules keep every {name} outside its bounds")
+
+    def _mix(self, bench: "Bench") -> list[Tick]:
+        keeping = [ticks for figure, ticks in self._samples(bench)[1] if self.low <= figure <= self.high]
+        return [] if not keeping or [bench.start] in keeping else differing(keeping[0], bench.start)
+
+    def _samples(self, bench: "Bench") -> tuple[int, list[tuple[float, list[Tick]]]]:
+        """A window's size, and in ascending order the figures of windows that go round one or two ticks."""
+        count = self.sample_size(bench, 3 if self.returns else 2)
+        if not (anchor := bench.anchor(self, self.value)) or count >= MOST_TICKS:
+            return count, []
+        limits = [limit for limit in (self.low, self.high) if math.isfinite(limit)]
+        aims = [limit + by * (abs(limit) or 1) for limit in limits for by in (0.1, -0.1, 1, -1)]
+        aims = [sum(limits) / len(limits), *aims]
+        if self.returns:
+            aims = [anchor.value * (1 + aim) for aim in aims]
+        elif self.function == "std":
+            aims = [anchor.value + 2 * aim for aim in aims]
+        elif self.function == "sum":
+            aims = [aim / count for aim in aims]
+        rounds = [[each] for each in bench.varied(self, self.value, aims)]
+        if self.function == "count" and (null := bench.find(self.sees() & Demand(self.value.is_null()))):
+            rounds = [[anchor], [anchor._replace(value=math.nan, tick=null)]]
+        if self.function in ("std", "count") or self.returns:
+            rounds += [[anchor, *each] for each in rounds]
+        samples = [
+            (self._expected([c.value for c in each], count), [c.tick for c in each]) for each in rounds
+        ]
+        # A figure next to a limit could fall on its other side when the engine adds in another order.
+        exact = self.function in ("count", "min", "max")
+        clear = [
+            s
+            for s in samples
+            if math.isfinite(s[0]) and (exact or not np.isclose(s[0], limits, 1e-6, 0).any())
+        ]
+        return count, sorted(clear, key=lambda sample: sample[0])
+
+    def _expected(self, round_: list[float], count: int) -> float:
+        """Worked out apart from `figure`, so that a fault there fails the fixture."""
+        figures = {"count": np.size, "sum": np.sum, "avg": np.mean, "min": np.min, "max": np.max}
+        with np.errstate(all="ignore"):
+            values = np.array(round_)[np.arange(count) % len(round_)]
+            values = values[1:] / values[:-1] - 1 if self.returns else values
+            values = values[np.isfinite(values)]
+            if len(values) < {"count": 0, "std": 2}.get(self.function, 1):
+                return math.nan
+            return float(values.std(ddof=1) if self.function == "std" else figures[self.function](values))  # type: ignore[operator]

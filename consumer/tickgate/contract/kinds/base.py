@@ -1,18 +1,23 @@
 """What every kind of rule has, and what the engine asks of the rules of each stage."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
+from tickgate.columns import TIME
 from tickgate.contract import compare
 from tickgate.contract.compare import Compare
+from tickgate.contract.fixtures.fixture import Demand, Fixture, Needs, Remark, Tick, constants_in
 from tickgate.contract.hours import Hours, HoursSpec
 from tickgate.contract.scope import Scope
 from tickgate.runs import Array, Bools, Floats, Runs
+
+if TYPE_CHECKING:
+    from tickgate.contract.fixtures.bench import Bench
 
 Action = Literal["quarantine", "hold", "halt", "alert"]
 
@@ -79,6 +84,28 @@ class Rule:
             }
         return common | {"when": compare.exemption}
 
+    def fixtures(self, bench: "Bench") -> Iterator[Fixture | Remark]:
+        """Ticks that keep this rule, and ticks that break it and no other."""
+        yield Remark("no_fixture", "this kind of rule makes none")
+
+    def usual(self, needs: Needs, bench: "Bench") -> None:
+        """Adds what the fixtures of other rules must be like to keep this one. `bench` has no ticks yet."""
+        return
+
+    def constants(self) -> tuple[Any, ...]:
+        """Values near which the verdict may change."""
+        return constants_in(*self.settings.model_dump(exclude={"description", "owner", "during"}).values())
+
+    def sees(self) -> Demand:
+        """That a tick is within `when` and `during`."""
+        when = self.settings.when
+        seen = Demand(
+            pl.lit(True) if self.applies is None else self.applies,
+            constants_in(when),
+            (when,) if when else (),
+        )
+        return seen & Demand(self.during.contains_expr(pl.col(TIME))) if self.during else seen
+
 
 class RowRule(Rule):
     """Judges one tick by itself."""
@@ -98,6 +125,35 @@ class RowRule(Rule):
         On a small batch it costs a fraction of evaluating `broken`, which the caller may then skip.
         """
         return False
+
+    def fault(self) -> Demand:
+        return Demand(self.broken, self.constants())
+
+    def fixtures(self, bench: "Bench") -> Iterator[Fixture | Remark]:
+        seen, fault = self.sees(), self.fault()
+        keeping = bench.seen_by(self, *bench.table.reads(self.broken)) or bench.seen_by(self)
+        breaking = self.breaking(bench) or self.witness(bench)
+        if breaking is None and bench.impossible(seen & fault):
+            yield Remark("never_fails", "no value breaks it")
+        if keeping is None and bench.impossible(seen & ~fault, self.rivals(bench)):
+            yield Remark("never_passes", "no value keeps it and the other rules of its fields")
+        series = bench.series
+        usual = (
+            series.usual if keeping == bench.sound else series.of([keeping], bench.needs.enough, rule=self)
+        )
+        yield Fixture("passes", False, usual)
+        yield Fixture("fails", True, bench.alone(breaking))
+
+    def breaking(self, bench: "Bench") -> Tick | None:
+        return bench.find(self.sees() & self.fault(), breaking=self.id)
+
+    def witness(self, bench: "Bench") -> Tick | None:
+        """A tick that must break the rule, found without asking `broken`, so that a check gone blind is caught."""
+        return None
+
+    def rivals(self, bench: "Bench") -> list[Rule]:
+        """The rules that may leave this one no value."""
+        return list(bench.contract.rules)
 
 
 class Cell(NamedTuple):

@@ -2,16 +2,21 @@
 
 from collections.abc import Callable
 from decimal import Decimal
+from typing import TYPE_CHECKING
 
 import polars as pl
 import polars.selectors as cs
 
 from tickgate.columns import INGEST, NOW, TIME
-from tickgate.contract.kinds.base import RowRule, Settings
+from tickgate.contract.fixtures.fixture import Demand, Tick
+from tickgate.contract.kinds.base import RowRule, Rule, Settings
 from tickgate.contract.reference import KNOWN
 from tickgate.contract.scope import Scope
 from tickgate.contract.show import sentence, show, show_time
 from tickgate.contract.units import DAY, MINUTE
+
+if TYPE_CHECKING:
+    from tickgate.contract.fixtures.bench import Bench
 
 Proof = Callable[[pl.DataFrame], bool]
 
@@ -32,6 +37,15 @@ class Builtin(RowRule):
 
     def cannot_break(self, view: pl.DataFrame) -> bool:
         return self._proof is not None and self._proof(view)
+
+    def witness(self, bench: "Bench") -> Tick | None:
+        ahead = pl.col(TIME) > pl.coalesce(INGEST, NOW) + DAY
+        goals = {"time.future": ahead, "time.epoch": pl.col(TIME) == DAY, "reference.unknown": ~pl.col(KNOWN)}
+        given = (pl.col(name).is_not_null() for name in bench.contract.symbol)
+        return bench.find(Demand(pl.all_horizontal(goals[self.id], *given)), breaking=self.id)
+
+    def rivals(self, bench: "Bench") -> list[Rule]:
+        return []
 
 
 def between(name: str, low: float | Decimal, high: float | Decimal) -> Proof:

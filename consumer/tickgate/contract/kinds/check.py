@@ -2,6 +2,9 @@
 
 import polars as pl
 
+from tickgate.contract import compare
+from tickgate.contract.compare import Compare
+from tickgate.contract.fixtures.fixture import Demand
 from tickgate.contract.kinds.base import RowRule, Settings
 from tickgate.contract.scope import Scope
 from tickgate.contract.show import cut, sentence, show
@@ -16,6 +19,7 @@ class CheckSettings(Settings):
 class Check(RowRule):
     key = "check"
     settings_type = CheckSettings
+    settings: CheckSettings
 
     def __init__(self, rule_id: str, settings: CheckSettings, scope: Scope) -> None:
         super().__init__(rule_id, settings, scope)
@@ -32,3 +36,10 @@ class Check(RowRule):
             pl.when(condition.expr.is_null()).then(unknown).otherwise(pl.lit(" is false: ")),
             pl.concat_str(seen, separator=", "),
         )
+
+    @classmethod
+    def comparisons(cls) -> dict[str, Compare]:
+        return super().comparisons() | {"check": compare.expression}
+
+    def fault(self) -> Demand:
+        return Demand(self.broken, self.constants(), (self.settings.check,))

@@ -4,17 +4,24 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from pydantic import Field
 
+from tickgate.contract import compare
 from tickgate.contract.baseline import Baseline, Bins, Knots, same_expression
+from tickgate.contract.compare import Compare
+from tickgate.contract.fixtures import drifting
+from tickgate.contract.fixtures.fixture import Fixture, Needs, Remark
 from tickgate.contract.kinds.base import Cell
 from tickgate.contract.kinds.window import Cells, SampleSettings, WindowRule
 from tickgate.contract.refusal import Refused
 from tickgate.contract.scope import Scope
 from tickgate.runs import Bools, Floats, Ints
+
+if TYPE_CHECKING:
+    from tickgate.contract.fixtures.bench import Bench
 
 _REMEDY = "`tickgate contract baseline` builds it"
 _unread = ContextVar("baselines_unread", default=False)
@@ -45,7 +52,8 @@ class Drift(WindowRule):
         self._measure(self.subject, self.key, scope)
         self.baseline = settings.baseline
         """The file's path, relative to the contract."""
-        groups = {} if _unread.get() else self._read(scope).groups
+        self.usually = Baseline(self.subject, self.per, {}) if _unread.get() else self._read(scope)
+        groups = self.usually.groups
         self.bins = Bins({label: self.cut(knots) for label, knots in groups.items()})
         self.cells = {"bins": Cell("uint32", 0, self.bins.width)}
 
@@ -79,3 +87,17 @@ class Drift(WindowRule):
         return self._breach(
             figure, window, f"the {self.key.upper()} of {self.subject} against {self.baseline}"
         )
+
+    @classmethod
+    def comparisons(cls) -> dict[str, Compare]:
+        return super().comparisons() | {
+            cls.key: compare.expression,
+            "max": compare.ceiling,
+            "baseline": compare.unprovable,
+        }
+
+    def usual(self, needs: Needs, bench: "Bench") -> None:
+        drifting.usual(self, needs, bench)
+
+    def fixtures(self, bench: "Bench") -> Iterator[Fixture | Remark]:
+        return drifting.fixtures(self, bench)

@@ -13,7 +13,8 @@ import polars.selectors as cs
 
 from tickgate.columns import MISSING, MISTYPED
 from tickgate.contract.kinds.base import RowRule
-from tickgate.contract.kinds.builtin import Builtin, Proof, between
+from tickgate.contract.kinds.builtin import Proof, between
+from tickgate.contract.kinds.field_rule import FieldRule
 from tickgate.contract.model import FieldSpec
 from tickgate.contract.schema import Field, Type
 from tickgate.contract.scope import Refused, Scope
@@ -72,11 +73,15 @@ class FieldRules:
                     raise Refused(key, str(error)) from None
         self._refuse_empty_range()
 
-    def _rule(self, name: str, broken: pl.Expr, reason: pl.Expr | str, proof: Proof | None = None) -> RowRule:
+    def _rule(
+        self, name: str, broken: pl.Expr, reason: pl.Expr | str, proof: Proof | None = None
+    ) -> FieldRule:
         if isinstance(reason, str):
             reason = pl.repeat(reason, pl.len(), dtype=pl.String)
         final = self._final and name in ("missing", "type", "not_null", "finite")
-        return Builtin(f"{self._path}.{name}", self._scope, broken, reason, final, proof)
+        rule = FieldRule(f"{self._path}.{name}", self._scope, broken, reason, final, proof)
+        rule.spec = self._spec
+        return rule
 
     def _in_files(self) -> Iterator[RowRule]:
         absent, seen = MISSING + self._path, MISTYPED + self._path

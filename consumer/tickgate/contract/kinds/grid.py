@@ -1,18 +1,28 @@
 """`grid`: a value is a whole number of steps."""
 
 import operator
+from collections.abc import Iterator
 from decimal import Decimal
+from fractions import Fraction
 from functools import reduce
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 from pydantic import StrictFloat, StrictInt
 
+from tickgate.contract import compare
+from tickgate.contract.compare import Compare, Effect
+from tickgate.contract.fixtures.fixture import Demand, Fixture, Needs, Remark, Tick
+from tickgate.contract.fixtures.values import numbers_among
 from tickgate.contract.kinds.base import RowRule, Settings
 from tickgate.contract.scope import Refused, Scope
 from tickgate.contract.show import sentence, show
 from tickgate.contract.sql import values
 from tickgate.contract.sql.values import Misfit, Value
+
+if TYPE_CHECKING:
+    from tickgate.contract.fixtures.bench import Bench
 
 ROUNDING = 2e-15
 """As a share of the value: a few times what writing two decimals as doubles and dividing them can lose."""
@@ -29,6 +39,7 @@ class GridSettings(Settings):
 class Grid(RowRule):
     key = "grid"
     settings_type = GridSettings
+    settings: GridSettings
 
     def __init__(self, rule_id: str, settings: GridSettings, scope: Scope) -> None:
         super().__init__(rule_id, settings, scope)
@@ -57,6 +68,8 @@ class Grid(RowRule):
             ", not a multiple of ",
             show(by.expr, by.dtype),
         )
+        self._value, self._by = seen.expr, by.expr
+        self._finest = None if value.scale is None else Decimal(1).scaleb(-value.scale)
         self._field = settings.grid if scope.columns.get(settings.grid) == pl.Float64 else None
         self._step: float | str | None = float(step.literal) if isinstance(step.literal, Decimal) else None
         if scope.columns.get(str(settings.step)) == pl.Float64:
@@ -69,6 +82,47 @@ class Grid(RowRule):
         with np.errstate(all="ignore"):
             steps = np.abs(view.get_column(self._field).to_numpy() / step)
             return bool(np.all((np.abs(steps - np.rint(steps)) <= steps * ROUNDING) & (step > 0)))
+
+    @classmethod
+    def comparisons(cls) -> dict[str, Compare]:
+        return super().comparisons() | {"grid": compare.expression, "step": _coarser}
+
+    def usual(self, needs: Needs, bench: "Bench") -> None:
+        needs.steps.append((self._value, self._by))
+
+    def fixtures(self, bench: "Bench") -> Iterator[Fixture | Remark]:
+        if self._finest and _is_multiple(self._finest, self.settings.step):
+            yield Remark(
+                "never_fails", f"every value of {self.settings.grid} is a multiple of {self.settings.step}"
+            )
+        yield from super().fixtures(bench)
+
+    def breaking(self, bench: "Bench") -> Tick | None:
+        near: tuple[float, ...] = ()
+        if tick := bench.seen_by(self, *bench.table.reads(self.broken)):
+            step = float(bench.value(tick, self._by) or 0)
+            fields = numbers_among(tick.get(path) for path in bench.table.reads(self._value))
+            near = tuple(float(number) + step * part for number in fields for part in (0.5, -0.5))
+        return bench.find(self.sees() & Demand(self.broken, (*near, *self.constants())), breaking=self.id)
+
+    def witness(self, bench: "Bench") -> Tick | None:
+        if self._field is None or self.applies is not None or not (tick := bench.sound):
+            return None
+        step = bench.value(tick, self._by)
+        return {**tick, self._field: 100.5 * float(step)} if step else None
+
+
+def _is_multiple(number: object, step: object) -> bool:
+    try:
+        return Fraction(str(number)) % Fraction(str(step)) == 0
+    except (ValueError, ZeroDivisionError):
+        return False
+
+
+def _coarser(old: Any, new: Any) -> Effect:
+    if _is_multiple(new, old):
+        return "compatible" if _is_multiple(old, new) else "tighter"
+    return compare.expression(str(old), str(new))
 
 
 def _on_grid(value: Value, step: Value, slack: float) -> pl.Expr:

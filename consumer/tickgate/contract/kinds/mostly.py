@@ -1,13 +1,23 @@
 """`check` with `mostly`: the share of a window's ticks that keep a condition."""
 
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
 import numpy as np
 import polars as pl
 
+from tickgate.contract import compare
+from tickgate.contract.compare import Compare
+from tickgate.contract.fixtures.fixture import MOST_TICKS, Demand, Fixture, Needs, Remark
+from tickgate.contract.fixtures.windows import closed, fewest
 from tickgate.contract.kinds.window import Cells, SampleSettings, WindowRule
 from tickgate.contract.refusal import Refused
 from tickgate.contract.scope import Scope
 from tickgate.contract.units import Percent
 from tickgate.runs import Floats, Ints
+
+if TYPE_CHECKING:
+    from tickgate.contract.fixtures.bench import Bench
 
 
 class MostlySettings(SampleSettings):
@@ -36,3 +46,27 @@ class Mostly(WindowRule):
 
     def explain(self, figure: float, window: str) -> str:
         return self._breach(figure, window, f"the share of ticks with {self.subject}", percent=True)
+
+    @classmethod
+    def comparisons(cls) -> dict[str, Compare]:
+        return super().comparisons() | {"check": compare.expression, "mostly": compare.floor}
+
+    def usual(self, needs: Needs, bench: "Bench") -> None:
+        needs.wishes.append(self._kept())
+
+    def fixtures(self, bench: "Bench") -> Iterator[Fixture | Remark]:
+        goals = [self.sees() & self._kept(), self.sees() & ~self._kept()]
+        good, bad = (bench.find(goal) for goal in goals)
+        if good is None and bench.impossible(goals[0], bench.contract.rules):
+            yield Remark("never_passes", "no tick that reaches a window keeps the check")
+        if bad is None and bench.impossible(goals[1], bench.contract.rules):
+            yield Remark("never_fails", "no tick that reaches a window breaks the check")
+        count = min(self.sample_size(bench), MOST_TICKS)
+        kept = fewest(self.low, count) - 1
+        yield Fixture("passes", False, closed(bench, self, [[good]], count))
+        yield Fixture(
+            "fails", True, closed(bench, self, [[good] * kept + [bad] * (count - kept), [bad]], count)
+        )
+
+    def _kept(self) -> Demand:
+        return Demand(self.value.is_not_null(), self.constants(), (self.subject,))

@@ -1,10 +1,20 @@
 """`null_rate`: the share of a window's ticks in which a field is null."""
 
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from tickgate.contract import compare
+from tickgate.contract.compare import Compare
+from tickgate.contract.fixtures.fixture import MOST_TICKS, Demand, Fixture, Needs, Remark
+from tickgate.contract.fixtures.windows import closed, fewest
 from tickgate.contract.kinds.window import Cells, SampleSettings, WindowRule
 from tickgate.contract.refusal import Refused
 from tickgate.contract.scope import Scope
 from tickgate.contract.units import Percent
 from tickgate.runs import Floats, Ints
+
+if TYPE_CHECKING:
+    from tickgate.contract.fixtures.bench import Bench
 
 
 class NullRateSettings(SampleSettings):
@@ -30,3 +40,25 @@ class NullRate(WindowRule):
 
     def explain(self, figure: float, window: str) -> str:
         return self._breach(figure, window, f"the null rate of {self.subject}", percent=True)
+
+    @classmethod
+    def comparisons(cls) -> dict[str, Compare]:
+        return super().comparisons() | {"null_rate": compare.expression, "max": compare.ceiling}
+
+    def usual(self, needs: Needs, bench: "Bench") -> None:
+        needs.wishes.append(Demand(self.value.is_not_null()))
+
+    def fixtures(self, bench: "Bench") -> Iterator[Fixture | Remark]:
+        parts = self.subject.split(".")
+        guards = {".".join([*parts[: depth + 1], "not_null"]) for depth in range(len(parts))}
+        if guards <= {rule.id for rule in bench.contract.rules if rule.action != "alert"}:
+            yield Remark("never_fails", f"{self.subject} is not nullable, so no null reaches a window")
+        null = bench.find(self.sees() & Demand(self.value.is_null(), self.constants()))
+        full = anchor.tick if (anchor := bench.anchor(self, self.value)) else None
+        count = min(self.sample_size(bench), MOST_TICKS)
+        nulls = fewest(self.high, count)
+        nulls += nulls / count == self.high
+        yield Fixture("passes", False, closed(bench, self, [[full]], count))
+        yield Fixture(
+            "fails", True, closed(bench, self, [[null] * nulls + [full] * (count - nulls), [null]], count)
+        )

@@ -1,15 +1,24 @@
 """`rows`: how many ticks a stretch of time has."""
 
-from typing import Annotated
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 
+from tickgate.contract import compare
+from tickgate.contract.compare import Compare
+from tickgate.contract.fixtures.fixture import MOST_TICKS, Fixture, Needs, Remark, Tick
+from tickgate.contract.fixtures.windows import closed
 from tickgate.contract.kinds.window import Cells, WindowRule, WindowSettings, count_ticks
 from tickgate.contract.refusal import Refused
 from tickgate.contract.scope import Scope
 from tickgate.runs import Floats, Ints
+
+if TYPE_CHECKING:
+    from tickgate.contract.fixtures.bench import Bench
 
 Count = Annotated[int, Field(strict=True, ge=0, le=10**15)]
 
@@ -52,3 +61,47 @@ class Rows(WindowRule):
     def explain(self, figure: float, window: str) -> str:
         side, limit = ("below the min", self.low) if figure < self.low else ("above the max", self.high)
         return f"{count_ticks(int(figure))} in {window}, {side} of {limit:.0f}"
+
+    @classmethod
+    def comparisons(cls) -> dict[str, Compare]:
+        return super().comparisons() | {"rows": compare.parts(min=compare.floor, max=compare.ceiling)}
+
+    def usual(self, needs: Needs, bench: "Bench") -> None:
+        if self.low > 0 and self.over.unit == "time":
+            needs.paces.append(self.over.size // int(self.low))
+        elif self.low > 0:
+            needs.enough = max(needs.enough, int(self.low))
+
+    def fixtures(self, bench: "Bench") -> Iterator[Fixture | Remark]:
+        tick = bench.seen_by(self)
+        if self.high < 1 and self.over.unit == "slice":
+            yield Remark("never_passes", "every slice has a tick")
+        if self.low > 0 and self.over.unit == "time":
+            yield Fixture("passes", False, self._second_window(bench, tick, int(self.low)))
+            yield Fixture("too_few", True, self._second_window(bench, tick, int(self.low) - 1))
+        else:
+            yield Fixture(
+                "passes", False, closed(bench, self, [[tick]], int(min(max(self.low, 1), self.high)))
+            )
+            if self.low > 1:
+                yield Fixture("too_few", True, closed(bench, self, [[tick]], int(self.low) - 1))
+        if self.high < math.inf:
+            if self.high + 1 >= MOST_TICKS:
+                yield Remark("no_fixture", f"it takes over {MOST_TICKS:,} ticks to pass its max")
+            yield Fixture("too_many", True, closed(bench, self, [[tick]], int(self.high) + 1))
+
+    def _second_window(self, bench: "Bench", tick: Tick | None, count: int) -> Iterator[pl.DataFrame]:
+        """`min` spares a group's first window, so one tick comes before the window and one after."""
+        if tick is None or count >= MOST_TICKS:
+            return
+        start, size, unit = bench.time(tick), self.over.size, bench.series.unit
+        first = (start // size + 1) * size
+        whole = not self.during or np.diff(self.during.elapsed(np.array([first, first + size])))[0] == size
+        if whole and size % unit == 0:
+            inside = np.arange(count) * (size // max(count, 1)) // unit * unit
+            yield from bench.series.of([tick], rule=self, after=np.r_[-unit, inside, size] + first - start)
+            # For a window that is longer than a session.
+            opening, closing = (bench.series.opening(edge, self) for edge in (first, first + size))
+            inside = opening + np.arange(count) * bench.series.step
+            if (inside < first + size).all() and closing < first + 2 * size:
+                yield from bench.series.of([tick], rule=self, after=np.r_[start, inside, closing] - start)

@@ -1,13 +1,20 @@
 """`session`: event time lies within trading hours."""
 
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
 import polars as pl
 
 from tickgate.columns import TIME
-from tickgate.contract.hours import HoursSpec
+from tickgate.contract.compare import Compare, Effect
+from tickgate.contract.fixtures.fixture import Demand, Needs, Tick
+from tickgate.contract.hours import Hours, HoursSpec
 from tickgate.contract.kinds.base import RowRule, Settings
 from tickgate.contract.scope import Scope
 from tickgate.contract.show import sentence, show_time
+
+if TYPE_CHECKING:
+    from tickgate.contract.fixtures.bench import Bench
 
 
 class SessionSettings(Settings):
@@ -35,3 +42,25 @@ class Session(RowRule):
     def cannot_break(self, view: pl.DataFrame) -> bool:
         time = view.get_column(TIME)
         return not time.has_nulls() and bool(self.hours.contains(time.to_numpy()).all())
+
+    @classmethod
+    def comparisons(cls) -> dict[str, Compare]:
+        return super().comparisons() | {"session": _narrower}
+
+    def usual(self, needs: Needs, bench: "Bench") -> None:
+        needs.sessions.append(self.hours)
+
+    def witness(self, bench: "Bench") -> Tick | None:
+        closed = Demand(pl.col(TIME).is_in(self.hours.closes.tolist()))
+        return bench.find(self.sees() & closed, breaking=self.id)
+
+
+def _narrower(old: Any, new: Any) -> Effect:
+    """Tighter if every new session lies within an old one."""
+    before, after = (Hours.of(HoursSpec.model_validate(spec)) for spec in (old, new))
+    if not np.array_equal(
+        before.elapsed(after.closes) - before.elapsed(after.opens), after.closes - after.opens
+    ):
+        return "looser"
+    same = np.array_equal(before.opens, after.opens) and np.array_equal(before.closes, after.closes)
+    return "compatible" if same else "tighter"

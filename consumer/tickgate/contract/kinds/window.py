@@ -4,18 +4,23 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
 from pydantic import BeforeValidator, Field
 
+from tickgate.contract import compare
 from tickgate.contract.baseline import Bins
+from tickgate.contract.compare import Compare
 from tickgate.contract.kinds.base import Cell, GroupedSettings, Rule
 from tickgate.contract.refusal import Refused
 from tickgate.contract.scope import Scope
 from tickgate.contract.units import parse_duration, show_duration
 from tickgate.runs import Array, Bools, Floats, Ints
+
+if TYPE_CHECKING:
+    from tickgate.contract.fixtures.bench import Bench
 
 Cells: TypeAlias = Mapping[str, Array]
 """One row per window: a rule's own cells, and the counts `ticks` and `values` (those not null)."""
@@ -140,6 +145,16 @@ class WindowRule(Rule, ABC):
     @abstractmethod
     def explain(self, figure: float, window: str) -> str:
         """Why a figure is out of bounds. `window` reads like `1000 ticks`, or for `rows` like `the slice`."""
+
+    @classmethod
+    def comparisons(cls) -> dict[str, Compare]:
+        # A window of another size may pass where this one fails, be it larger or smaller.
+        sizes = {"over", "min_ticks"} & set(cls.settings_type.model_fields)
+        return super().comparisons() | dict.fromkeys(sizes, compare.unprovable)
+
+    def sample_size(self, bench: "Bench", least: int = 1) -> int:
+        """How many ticks a fixture's window has."""
+        return self.size or max(self.min_ticks, least, bench.needs.enough)
 
     def _breach(self, figure: float, window: str, name: str, percent: bool = False) -> str:
         if math.isnan(figure):

@@ -1,0 +1,1 @@
+"""What needs both a contract and the engine or the wire: `contract test`, `coverage` and the registry check."""

@@ -1,0 +1,184 @@
+"""Runs every rule's fixtures, and the user's own cases, through the engine."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+from tickgate.columns import BROKEN_STREAM
+from tickgate.contract.contract import Contract
+from tickgate.contract.fixtures.bench import Bench
+from tickgate.contract.fixtures.fixture import Fixture, Remark, Tick
+from tickgate.contract.fixtures.standing import BUDGET, DEDUP, budget_fixtures, dedup_fixtures
+from tickgate.contract.fixtures.table import Table
+from tickgate.contract.kinds.base import RowRule
+from tickgate.proving.cases import Case, Outcome, judge, read
+from tickgate.proving.own import OwnCase, cases_path, own_cases
+from tickgate.proving.report import Proof, RuleResult, Tried
+from tickgate.proving.structure import STRUCTURE, structure_cases
+
+_TRIES = 4
+
+
+class _Plan(NamedTuple):
+    name: str
+    fails: bool
+    tries: Iterable[Case]
+    also: frozenset[str] = frozenset()
+
+
+def rule_ids(contract: Contract) -> list[str]:
+    """Every rule of a contract, stage by stage."""
+    rows = [rule.id for rule in contract.rules if isinstance(rule, RowRule)]
+    later = [rule.id for rule in contract.rules if not isinstance(rule, RowRule)]
+    return [
+        *STRUCTURE,
+        *rows,
+        *(DEDUP if contract.dedup else ()),
+        *later,
+        *([BUDGET] if contract.budget else []),
+    ]
+
+
+def prove(contract: Contract, only: Collection[str] | None = None) -> Proof:
+    """Of every rule, or of those whose ids are in `only`."""
+    ids = rule_ids(contract)
+    problems, sound = [], []
+    for case in own_cases(contract, ids):
+        outcome = judge(contract, case.ticks)
+        if outcome.broken == case.breaks:
+            sound.append((case, outcome))
+        else:
+            wanted, seen = (", ".join(sorted(each)) or "no rule" for each in (case.breaks, outcome.broken))
+            problems.append(f"{case.place}: the case '{case.name}' should break {wanted}, and breaks {seen}")
+    starts = [Table(contract).tick(case.ticks) for case, _ in sound if not case.breaks]
+    prover = _Prover(contract, starts, sound)
+    results = tuple(prover.result(rule) for rule in ids if only is None or rule in only)
+    if obstacles := prover.bench.obstacles:
+        problems.append(
+            f"found no tick that keeps every row rule; the nearest breaks {', '.join(obstacles)}. "
+            f"If there is one, add it as a case to {cases_path(contract)}"
+        )
+    own = tuple(_own(case) for case, _ in sound)
+    return Proof(contract.name, contract.fingerprint, results, own, tuple(problems), cases_path(contract))
+
+
+def _own(case: OwnCase) -> Tried:
+    return Tried(
+        case.name, bool(case.breaks), tuple(sorted(case.breaks)), case.source, len(case.ticks), own=True
+    )
+
+
+class _Prover:
+    def __init__(self, contract: Contract, starts: list[Tick], own: list[tuple[OwnCase, Outcome]]) -> None:
+        self.bench = Bench(contract, starts)
+        self._contract, self._own = contract, own
+        self._rules = {rule.id: rule for rule in contract.rules}
+        self._outcomes: dict[tuple[object, ...], Outcome] = {}
+        self._usual = [(frame, Case.of(frame)) for frame in self.bench.series.usual]
+
+    def result(self, rule: str) -> RuleResult:
+        remarks: list[Remark] = []
+        cases: list[Tried] = []
+        alone = False
+        for plan in self._plans(rule):
+            if isinstance(plan, Remark):
+                remarks.append(plan)
+                if plan.status in ("never_fails", "never_passes"):
+                    return RuleResult(rule, plan.status, plan.why)
+            elif isinstance(tried := self._attempt(rule, plan), str):
+                return RuleResult(rule, "failed", tried)
+            elif tried:
+                cases.append(tried)
+                alone |= tried.fails and set(tried.breaks) == {rule} | plan.also
+        for case, outcome in self._own:
+            wanting = not any(not each.fails for each in cases)
+            if rule in case.breaks or (wanting and not case.breaks and self._ran(rule, case, outcome)):
+                cases.append(_own(case))
+                alone |= case.breaks == {rule}
+        return _summed_up(rule, tuple(cases), alone, remarks)
+
+    def _ran(self, rule: str, case: OwnCase, outcome: Outcome) -> bool:
+        if rule in outcome.not_run or rule == BROKEN_STREAM:
+            return False
+        named = self._rules.get(rule)
+        return not named or bool(self._contract.view(case.ticks).select(named.sees().met.any()).item())
+
+    def _plans(self, rule: str) -> Iterator[_Plan | Remark]:
+        bench = self.bench
+        if rule in STRUCTURE:
+            for made in structure_cases(bench, rule):
+                yield made if isinstance(made, Remark) else _Plan(made[0], made[1], [made[2]])
+            return
+        if named := self._rules.get(rule):
+            if named.applies is not None and bench.impossible(named.sees(), bench.rules_before(named)):
+                yield Remark("never_fails", "its `when` is true of no tick that reaches it")
+            found = named.fixtures(bench)
+        else:
+            found = budget_fixtures(bench) if rule == BUDGET else dedup_fixtures(bench, rule)
+        for each in found:
+            yield (
+                each
+                if isinstance(each, Remark)
+                else _Plan(each.name, each.fails, self._cases(each), each.also)
+            )
+
+    def _cases(self, fixture: Fixture) -> Iterator[Case]:
+        for frame in fixture.tries:
+            made = next((case for usual, case in self._usual if usual is frame), None)
+            yield made or (Case(table=frame) if fixture.typed else Case.of(frame, fixture.edit))
+
+    def _attempt(self, rule: str, plan: _Plan) -> Tried | str | None:
+        """The best case, or what the engine got wrong."""
+        best = None
+        wanted = plan.also | ({rule} if plan.fails else set())
+        for case in islice(plan.tries, _TRIES):
+            outcome = self._judged(case)
+            tried = Tried(plan.name, plan.fails, tuple(sorted(outcome.broken)), case, len(case))
+            acts = rule not in self._rules or self._rules[rule].action != "alert"
+            if plan.fails and rule in outcome.alerted and acts:
+                return f"the engine only alerted on the case '{plan.name}'"
+            if outcome.broken == wanted and rule not in outcome.not_run:
+                return tried
+            if not plan.fails:
+                if outcome.broken == wanted | {rule}:
+                    return f"the engine objected to the case '{plan.name}'"
+                continue
+            if outcome.broken == wanted:  # a halt leaves the rule's window unjudged
+                return tried
+            # Other rules may have kept the ticks from this one, so it gets a hearing without them.
+            if rule not in outcome.broken and rule not in self._judged_by(wanted, case).broken:
+                return f"the engine passed the case '{plan.name}'"
+            if rule in outcome.broken or isinstance(self._rules.get(rule), RowRule):
+                best = tried if best is None or len(tried.breaks) < len(best.breaks) else best
+        return best
+
+    def _judged_by(self, rules: frozenset[str], case: Case) -> Outcome:
+        contract = self._contract
+        alone = replace(
+            contract,
+            dedup=None if rules.isdisjoint(DEDUP) else contract.dedup,
+            budget=contract.budget if BUDGET in rules else None,
+        )
+        return judge(alone, read(contract, case), [rule for rule in self._rules if rule not in rules])
+
+    def _judged(self, case: Case) -> Outcome:
+        if not case.lines:
+            return judge(self._contract, read(self._contract, case))
+        if (key := (case.lines, case.stamps)) not in self._outcomes:
+            self._outcomes[key] = judge(self._contract, read(self._contract, case))
+        return self._outcomes[key]
+
+
+def _summed_up(rule: str, cases: tuple[Tried, ...], alone: bool, remarks: list[Remark]) -> RuleResult:
+    failing, passing = ([case for case in cases if case.fails == fails] for fails in (True, False))
+    if failing and passing and alone:
+        return RuleResult(rule, "proved", "; ".join(remark.why for remark in remarks), cases)
+    if failing and passing:
+        others = min((case.breaks for case in failing), key=len)
+        why = f"the ticks that break it also break {', '.join(other for other in others if other != rule)}"
+        return RuleResult(rule, "shadowed", why, cases)
+    if remarks and not failing:
+        return RuleResult(rule, remarks[0].status, remarks[0].why, cases)
+    lacking = "keep it" if failing else "break it" if passing else "keep it, and none that break it"
+    return RuleResult(rule, "no_fixture", f"found no ticks that {lacking}", cases)
