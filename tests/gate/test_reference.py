@@ -27,6 +27,7 @@ OUTCOMES = [
         for rule in ("dedup.late", "time.future", "time.epoch", "symbol.not_null", "price.finite")
     ),
     *(f"live {rule}" for rule in ("schema.undecodable", "schema.incompatible", "schema.version")),
+    "accept dedup.late",
     *(f"live {rule}" for rule in ("small", "open", "spike", "fresh", "rising", "gapless")),
     *(
         f"held by {rule}"

@@ -1,6 +1,6 @@
 """The real engine as the live gate drives it, with lists for topics."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -48,13 +48,29 @@ def outcomes(verdicts):
 
 
 class Fast:
-    def __init__(self, contract):
+    def __init__(self, contract, raw=None):
+        """Given all of `raw`, it sifts that once per contract, which is quicker than sifting each batch."""
+        self._raw, self._sifted = raw, None
         self.engine = Engine(contract, recorded=False)
         self.clean, self.events = [], []
         self._journal, self._state, self._end, self._elapsed = Journal(), [], 0, 0
         self._release, self._learned = None, 0
 
     def sift(self, ticks):
+        if self._raw is None:
+            return self._sift(ticks)
+        self._sifted = self._sifted or self._sift(self._raw)
+        rows = [tick["offset"] // 2 for tick in ticks]
+        if rows == list(range(rows[0], rows[-1] + 1)):
+            return self._sifted[rows[0] : rows[-1] + 1]
+        parts = {
+            name: {key: each[rows] for key, each in whole.items()} if isinstance(whole, dict) else whole[rows]
+            for name, whole in vars(self._sifted).items()
+            if name != "fields"
+        }
+        return replace(self._sifted, **parts)
+
+    def _sift(self, ticks):
         beside = {
             OFFSET: pl.Series([tick["offset"] for tick in ticks], dtype=pl.Int64),
             FAULT: pl.Series([tick.get("fault") for tick in ticks], dtype=pl.String),
@@ -85,7 +101,7 @@ class Fast:
 
     def adopt(self, contract):
         self.engine.adopt(contract)
-        self._release = None
+        self._release = self._sifted = None
 
     def take_events(self):
         events, self.events = self.events + self.engine.take_events(), []
@@ -99,7 +115,7 @@ class Fast:
     def chooses(self, ticks):
         return self.release.chooses(self.sift(ticks), self._earlier(ticks)).tolist()
 
-    def rehear(self, ticks, holds):
+    def rehear(self, ticks, holds, expired):
         release, found = self.release, []
         while rest := ticks[len(found) :]:
             if release.proof.complete and not release.retry and release.span()[0] < release.proof.since:
@@ -110,8 +126,10 @@ class Fast:
             verdicts, waits = release.judge(self.sift(rest), holds[len(found) :], self._earlier(rest))
             found += self._note(rest, verdicts)
             assert waits == (verdicts.judged < len(rest))
-            if waits:
-                assert not release.proof.complete
+            assert not (waits and (release.proof.complete or release.proof.expired))
+            if waits and expired:
+                release.proof.expired = True
+            elif waits:
                 release.proof.since, release.proof.until = (0, 2**62) if release.retry else release.span()
                 release.proof.complete, self._learned = True, 0
         return found

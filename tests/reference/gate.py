@@ -31,6 +31,8 @@ class Gate:
         self.budgets, self.damage = {}, []
         self.halt = self.release = None
         self.clean, self.events = [], []
+        self.clean_expired = False
+        """Whether a release finds that clean no longer reaches back to its ticks."""
         self.now = 0
         """The wall clock, which only `silence` reads."""
 

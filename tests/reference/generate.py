@@ -133,6 +133,12 @@ def amended(random, spec):
     return spec
 
 
+def selection(random):
+    times = [None] * 8 + [(MONDAY + seconds * 1000) * 10**6 for seconds in (2, 55)]
+    rules = [None] * 6 + [["spike", "fresh"], ["dedup.late", "small"]]
+    return some(random, rules=rules, symbols=[None] * 6 + [["A", "X/B"]], since=times, until=times)
+
+
 def ticks(random, text_ids):
     symbols = random.sample(["A", "B", "C", "Ü" * 25], random.randint(1, 4))
     prices, counts = dict.fromkeys(symbols, 100.0), dict.fromkeys(symbols, 0)

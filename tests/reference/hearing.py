@@ -107,7 +107,7 @@ class Hearing:
         deduped = gate.memory.sees(self.terms, tick)
         if deduped:
             clean = None if self.kind == "live" else gate.clean
-            if verdict := gate.memory.verdict(self.terms, tick, clean):
+            if verdict := gate.memory.verdict(self.terms, tick, clean, gate.clean_expired):
                 return [verdict]
         for rule in self.terms.of(["silence"]):
             if self.kind == "live" and rule.sees(tick):

@@ -26,7 +26,7 @@ class Memory:
     def sees(terms, tick):
         return bool(terms.dedup) and SQL.get(terms.dedup.get("when"), bool)(tick) is not False
 
-    def verdict(self, terms, tick, clean=None):
+    def verdict(self, terms, tick, clean=None, expired=False):
         """The dedup rule that a tick breaks, if any. A release gives `clean`, the ticks that have landed."""
         key, values = [tick[name] for name in terms.key], terms.values(tick)
         twins = [each for each in self.keys if each.key == key and (each.landed or clean is None)]
@@ -37,7 +37,7 @@ class Memory:
         floors = [self.floors.get(label(terms.symbol, tick)), self.floor_of_all]
         if not any(floor is not None and tick["ts"] <= floor for floor in floors):
             return None
-        if clean is None:
+        if clean is None or expired:
             return "dedup.late"
         twins = [each for each in clean if all(each[name] == tick[name] for name in (*terms.key, "ts"))]
         if not twins:

@@ -5,7 +5,7 @@ import random as randomness
 from collections import Counter
 
 from tests.reference import generate
-from tests.reference.fast import Fast
+from tests.reference.fast import FATES, Fast
 from tests.reference.gate import Gate
 from tests.reference.terms import label
 from tests.support.contracts import make_contract
@@ -37,7 +37,7 @@ class Story:
         self._text_ids = random.random() < 0.4
         self.spec = generate.contract(random)
         self.raw = generate.ticks(random, self._text_ids)
-        self.slow, self.fast = Gate(self.spec), Fast(self._load())
+        self.slow, self.fast = Gate(self.spec), Fast(self._load(), self.raw if seed % 5 else None)
         self.first = {}
         """By offset, each tick's first outcome."""
         self.quarantine = []
@@ -47,7 +47,9 @@ class Story:
         self._ids = {}
         """The engine's id for each of the reference's holds, by number."""
         self._cursor = self._end = self._now = 0
-        self._retried, self._unique = set(), set()
+        self._counts = Counter()
+        """The fates in the release under way."""
+        self._retried, self._unique, self._selection = set(), set(), {}
 
     def run(self):
         random = self.random
@@ -174,8 +176,14 @@ class Story:
         holds = [hold for hold in self.slow.holds if hold.state != "flowing" or random.random() < 0.1]
         holds = [] if verb == "retry" else random.sample(holds, min(len(holds), random.choice([1, 1, 9])))
         mute = random.choice([None, None, None, 2, 20])
-        command = self._order(verb, [self._ids[hold.number] for hold in holds], mute=mute)
+        self._selection = generate.selection(random) if verb == "retry" else {}
+        targets = [self._ids[hold.number] for hold in holds]
+        command = self._order(verb, targets, mute=mute, selection=self._selection)
         self.slow.answer(command.id, verb, holds, mute and self._now + mute)
+        # A late release would be refused instead.
+        self.slow.clean_expired = (
+            self.slow.release and not self.slow.release["late"] and random.random() < 0.15
+        )
         self._cursor, self._end = 0, len(self.quarantine)
         assert bool(self.fast.release) == bool(self.slow.release)
         self._compare_events()
@@ -197,20 +205,34 @@ class Story:
             self.log.append((verb, [tick["offset"] for tick in ticks]))
             holds = [self._ids[tick["hold"].number] if tick["hold"] else "" for tick in ticks]
             cases = self.slow.rehear(ticks)
-            self._compare(cases, self.fast.rehear(ticks, holds), verb)
+            self._compare(cases, self.fast.rehear(ticks, holds, self.slow.clean_expired), verb)
+            self._counts.update(case.fate for case in cases)
             self._retried |= {c.tick["offset"] for c in cases if verb == "retry" and c.fate == "clean"}
         if drained:
             self.slow.end_release()
-            assert self.fast.end_release()["missing"] == 0
+            answer = self.fast.end_release()
+            assert Counter({fate: answer[fate] for fate in (*FATES, "missing")}) == self._counts
+            self._counts = Counter()
 
     def _choose(self, ticks):
         wanted = [
             tick["offset"] not in self._retried
+            and self._selected(tick)
             and bool(self.slow.terms.dedup or not tick["earlier"][0].startswith("dedup."))
             for tick in ticks
         ]
         assert self.fast.chooses(ticks) == wanted
         return [tick for tick, chosen in zip(ticks, wanted, strict=True) if chosen]
+
+    def _selected(self, tick):
+        chosen, symbol = self._selection, self.slow.terms.symbol
+        if "rules" in chosen and not set(chosen["rules"]) & set(tick["earlier"]):
+            return False
+        if tick.get("fault"):
+            return chosen.keys() <= {"rules"}
+        if "symbols" in chosen and label(symbol, tick) not in chosen["symbols"]:
+            return False
+        return chosen.get("since", 0) <= tick["ts"] * 10**6 < chosen.get("until", 2**63)
 
     def _change(self):
         spec = generate.amended(self.random, self.spec)

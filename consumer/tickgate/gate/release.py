@@ -75,10 +75,9 @@ class Release:
         mind = self._mind
         symbol = mind.contract.symbol
         wanted = self.proof.wants(clean.times)
-        named = self.command.selection.symbols or [
-            hold["group"] if tuple(hold["per"]) == symbol else None for hold in self.holds.values()
-        ]
-        if symbol and named and None not in named and keyed_by_symbol(mind.contract):
+        named = self.command.selection.symbols or [hold["group"] for hold in self.holds.values()]
+        by_symbol = all(tuple(hold["per"]) == symbol for hold in self.holds.values())
+        if symbol and named and by_symbol and keyed_by_symbol(mind.contract):
             wanted &= clean.labels[symbol].is_in(named).to_numpy()
         if wanted.any():
             groups = mind.store.groups(symbol)
