@@ -23,8 +23,8 @@ class Clean(Track):
         self._faults = 0
         self._certain = 0
         """Records before this offset cannot belong to later entries."""
-        self.maybe_rejected: list[range] = []
-        """Raw offsets for which quarantine has fewer records than the ledger says."""
+        self.maybe_rejected: dict[range, tuple[Line, str]] = {}
+        """Raw offsets for which quarantine has fewer records than an entry says, and how to say so."""
 
     def expect(self, ticks: Messages) -> None:
         self._due = Messages.join([self._due, ticks])
@@ -54,6 +54,15 @@ class Clean(Track):
         self._certain = (self._cut.bounds("clean", self._number).accounted or 0) if at_end else 0
         self._compare(final=True)
         super().finish(at_end)
+
+    def extra(self, records: Messages, more: int = 0) -> None:
+        super().extra(records, more)
+        self._doubt()
+
+    def _doubt(self) -> None:
+        """The other checks look at the ticks that should be on clean, which stand for it only while they are."""
+        checks = ["outcomes", "duplicates", "releases", "ledger", "symbols"]
+        self._report.cannot(checks, self._number, f"{self._topic} is not what it should be")
 
     def _compare(self, final: bool) -> None:
         while len(due := self._due):
@@ -107,6 +116,7 @@ class Clean(Track):
 
     def _tell(self, due: Messages, offset: int, found: Messages) -> None:
         raw, number = self._cut.topics.raw, self._number
+        self._doubt()
         if len(due) == len(found):
             parts = differences(
                 key=(due.keys[0], found.keys[0]),

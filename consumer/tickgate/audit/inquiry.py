@@ -11,7 +11,7 @@ from tickgate.audit.cut import Cut
 from tickgate.audit.ledger import Ledger, Line
 from tickgate.audit.quarantine import Quarantine
 from tickgate.audit.replay import Replay
-from tickgate.audit.report import Finding, Report
+from tickgate.audit.report import MOST_FINDINGS, Finding, Report
 from tickgate.audit.versions import Versions, not_at_hand
 from tickgate.columns import WHY
 from tickgate.gate.batch import Batch
@@ -30,6 +30,14 @@ class Inquiry:
         self.clean = Clean(cut, number, ledger, report)
         self.quarantine = Quarantine(cut, number, ledger, report)
         self.replay = Replay(cut, number, versions)
+
+    def finish(self, at_end: bool) -> None:
+        self.clean.finish(at_end)
+        self.quarantine.finish(at_end)
+        named = [each.source for each in self.report.findings if each.partition == self.number]
+        for span, (line, text) in self.clean.maybe_rejected.items():
+            if not any(source in span for source in named if source is not None):
+                self.blame_entry(line, text)
 
     def without_clean(self, line: Line) -> str | None:
         """Why an entry's ticks cannot be read on clean."""
@@ -70,8 +78,9 @@ class Inquiry:
             short = len(seen.rejects(rows)) < entry.wrote(
                 "quarantine"
             ) and count == entry.clean + entry.wrote("quarantine")
-            if short and not self.without_clean(line):
-                self.clean.maybe_rejected.append(range(min(span), max(span) + 1))
+            if short and len(self.clean.maybe_rejected) < MOST_FINDINGS and not self.without_clean(line):
+                doubted = range(min(span), max(span) + 1)
+                self.clean.maybe_rejected[doubted] = line, f"{_about(line)}: {misfit}"
             else:
                 self.blame_entry(line, f"{_about(line)}: {misfit}")
         self.cannot(["verdicts"], self.replay.why_not, span)

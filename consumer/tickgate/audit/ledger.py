@@ -172,7 +172,9 @@ class Ledger:
     @property
     def complete(self) -> bool:
         """Whether it reaches back to the partition's first tick."""
-        return self.oldest is None or (self.oldest.kind == "start" and not self.oldest.state_lost)
+        if self.oldest is None:
+            return self._cut.bounds("ledger", self._number).start == 0
+        return self.oldest.kind == "start" and not self.oldest.state_lost
 
     def lines(self, damaged: Callable[[int, str], None] | None = None) -> Iterator[Line]:
         counts: Counter[str] = Counter()

@@ -176,7 +176,7 @@ class Releases:
             inquiry.count(line, batch, np.ones(len(ticks), np.bool_), ticks.offsets)
             inquiry.census.add_released(inquiry.number, line.offset > inquiry.ledger.anew, ticks.offsets)
         if why := inquiry.without_clean(line):
-            inquiry.cannot(["releases"], why, ticks.offsets)
+            inquiry.cannot(["releases", "duplicates"], why, ticks.offsets)
             return
         headers = [
             [

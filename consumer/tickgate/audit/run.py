@@ -62,6 +62,7 @@ class _Walk:
             "last": None,
             "messages": 0,
             "released": 0,
+            "unjudged_from": None,
         }
 
     def run(self, progress: Progress) -> None:
@@ -72,15 +73,20 @@ class _Walk:
                 ["outcomes", "duplicates"], "the ledger does not reach back to the gate's first tick"
             )
         with closing(self._stretches.raw), closing(inquiry.clean.tape), closing(inquiry.quarantine.tape):
+            offset = 0
             for line in ledger.lines():
                 if line.offset > ledger.last:
                     break
                 self._follow(line, inside=line.offset >= (ledger.first or 0))
+                offset = line.entry.offset
                 share = (inquiry.number + line.offset / (ledger.last + 1)) / len(inquiry.cut.numbers)
                 progress(done + self._totals["messages"], share)
             self._stretches.flush()
-            for track in (inquiry.clean, inquiry.quarantine):
-                track.finish(at_end=ledger.last == ledger.newest)
+            at_end = ledger.last == ledger.newest and (ledger.complete or ledger.oldest is not None)
+            inquiry.finish(at_end)
+            if at_end:
+                self._stretches.raw.seek(max(offset, inquiry.cut.bounds("raw", inquiry.number).start))
+                self._totals["unjudged_from"] = next(iter(self._stretches.raw.peek(1).offsets), None)
         inquiry.report.partitions.append(self._totals)
 
     def _follow(self, line: Line, inside: bool) -> None:

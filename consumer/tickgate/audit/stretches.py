@@ -163,7 +163,7 @@ class Stretches:
             else:
                 inquiry.cannot(["duplicates", "symbols"], "it is in doubt which of these ticks landed", own)
             if why := inquiry.without_clean(line):
-                inquiry.cannot(["outcomes", "clean"], why, own)
+                inquiry.cannot(["outcomes", "clean", "duplicates"], why, own)
                 continue
             due = ticks.take((np.flatnonzero(passed) + rows.start).tolist())
             due.headers = [headers + stamp if headers else stamp for headers in due.headers]

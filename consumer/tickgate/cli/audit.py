@@ -74,6 +74,11 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
         where = "" if gap["partition"] is None else f" on partition {gap['partition']}"
         span = "" if gap["first"] is None else f", raw offsets {gap['first']} to {gap['last']}"
         yield f"  {', '.join(gap['checks'])}{where}{span}: {gap['why']}"
+    if waiting := [part for part in parts if part["unjudged_from"] is not None]:
+        yield from ("", "Not judged yet:")
+        yield from (
+            f"  partition {part['partition']} from raw offset {part['unjudged_from']}" for part in waiting
+        )
     if split := list(summary["split_symbols"]):
         more = f" and {len(split) - _MOST_SYMBOLS:,} more" if len(split) > _MOST_SYMBOLS else ""
         yield from ("", f"On several partitions: {', '.join(split[:_MOST_SYMBOLS])}{more}")

@@ -24,7 +24,7 @@ class Draft:
         self._readers: dict[Contract, None] = {}
         self._contracts: set[tuple[str, str]] = set()
         self._gates: set[str] = set()
-        self._offsets: dict[int, dict[str, int]] = {}
+        self._offsets: dict[int, dict[str, Any]] = {}
         self.rows = 0
 
     def add(self, crop: Crop) -> None:
@@ -38,9 +38,8 @@ class Draft:
         self._contracts.add((crop.entry.contract, crop.entry.fingerprint))
         self._gates.add(crop.entry.gate)
         number, offsets = added["partition"][0], added["offset"]
-        span = self._offsets.setdefault(
-            number, {"partition": number, "first": offsets[0], "last": 0, "rows": 0}
-        )
+        place = {"topic": crop.entry.clean_topic, "partition": number}
+        span = self._offsets.setdefault(number, {**place, "first": offsets[0], "last": 0, "rows": 0})
         span.update(last=offsets[-1], rows=span["rows"] + len(added))
         self.rows += len(added)
 
@@ -69,7 +68,6 @@ class Draft:
             "hash": content.finish(),
             "rows": self.rows,
             "range": self._scope.describe(),
-            "topic": self._contract.topics.clean,
             "offsets": [self._offsets[number] for number in sorted(self._offsets)],
             "contracts": [{"contract": name, "fingerprint": mark} for name, mark in sorted(self._contracts)],
             "gates": sorted(self._gates),

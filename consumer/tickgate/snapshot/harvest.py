@@ -91,11 +91,9 @@ class Harvest:
     def _check_reach(self) -> None:
         """Ticks from before the ledger's first entry have event times up to that entry's clock."""
         oldest, since = self._ledger.oldest, self._scope.since
-        if oldest is None and self._cut.bounds("ledger", self._number).start == 0:
+        if self._ledger.complete or (oldest and since and oldest.clock and since > oldest.clock):
             return
-        if oldest and (self._ledger.complete or (since and oldest.clock and since > oldest.clock)):
-            return
-        after = f": give a --since after {iso(oldest.clock)}" if oldest and oldest.clock else ""
+        after = f": give a --since of {iso(oldest.clock + 10**6)} or later" if oldest and oldest.clock else ""
         raise InputError(
             f"{self._cut.topics.ledger}/{self._number} has lost its first entries, "
             f"so there is no telling when their ticks became available{after}"
@@ -110,7 +108,11 @@ class Harvest:
     def _expired(self, line: Line) -> NoReturn:
         origin, latest = self._ledger.origin("clean"), None
         for other in self._ledger.lines():
-            if origin and other.entry.clean_topic == line.entry.clean_topic and other.before["clean"] >= origin.number:
+            if (
+                origin
+                and other.entry.clean_topic == line.entry.clean_topic
+                and other.before["clean"] >= origin.number
+            ):
                 break
             if other.entry.times and other.entry.clean_topic == line.entry.clean_topic:
                 latest = max(latest or other.entry.times[1], other.entry.times[1])
