@@ -90,9 +90,12 @@ def _proof_lines(proof: "Proof") -> Iterator[str]:
     counts = ", ".join(f"{number} {_WORDS.get(status, status)}" for status, number in tally.most_common())
     own = f"; {count(len(proof.own), 'own case')} passed" if proof.own else ""
     yield f"{proof.contract} {'passed' if proof.passed else 'FAILED'}: of {len(proof.rules)} rules, {counts}{own}"
+    alike: dict[tuple[str, str], list[str]] = {}
     for result in proof.rules:
         if result.why:
-            yield f"  {_WORDS.get(result.status, result.status):<14}  {result.rule}: {result.why}"
+            alike.setdefault((result.status, result.why), []).append(result.rule)
+    for (status, why), rules in alike.items():
+        yield f"  {_WORDS.get(status, status):<14}  {', '.join(rules)}: {why}"
     yield from (f"  {problem}" for problem in proof.problems)
     if lacking := [
         each.rule for each in proof.rules if each.status == "no_fixture" and each.rule != "stream.broken"

@@ -74,10 +74,19 @@ class _Prover:
         self.bench = Bench(contract, starts)
         self._contract, self._own = contract, own
         self._rules = {rule.id: rule for rule in contract.rules}
+        # With no reject to spare, the budget goes with each.
+        self._follows = {BUDGET} if contract.budget and not contract.budget.rejects else set()
         self._outcomes: dict[tuple[object, ...], Outcome] = {}
         self._usual = [(frame, Case.of(frame)) for frame in self.bench.series.usual]
 
     def result(self, rule: str) -> RuleResult:
+        try:
+            return self._result(rule)
+        except (pl.exceptions.PolarsError, ArithmeticError, TypeError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            return RuleResult(rule, "failed", f"tickgate could not test it: {type(error).__name__}: {cause}")
+
+    def _result(self, rule: str) -> RuleResult:
         remarks: list[Remark] = []
         cases: list[Tried] = []
         alone = False
@@ -90,12 +99,14 @@ class _Prover:
                 return RuleResult(rule, "failed", tried)
             elif tried:
                 cases.append(tried)
-                alone |= tried.fails and set(tried.breaks) == {rule} | plan.also
+                alone |= (
+                    tried.fails and set(tried.breaks) - self._follows == ({rule} | plan.also) - self._follows
+                )
         for case, outcome in self._own:
             wanting = not any(not each.fails for each in cases)
             if rule in case.breaks or (wanting and not case.breaks and self._ran(rule, case, outcome)):
                 cases.append(_own(case))
-                alone |= case.breaks == {rule}
+                alone |= case.breaks - self._follows == {rule}
         return _summed_up(rule, tuple(cases), alone, remarks)
 
     def _ran(self, rule: str, case: OwnCase, outcome: Outcome) -> bool:
@@ -144,7 +155,7 @@ class _Prover:
                 if outcome.broken == wanted | {rule}:
                     return f"the engine objected to the case '{plan.name}'"
                 continue
-            if outcome.broken == wanted:  # a halt leaves the rule's window unjudged
+            if outcome.broken in (wanted, wanted | self._follows):
                 return tried
             # Other rules may have kept the ticks from this one, so it gets a hearing without them.
             if rule not in outcome.broken and rule not in self._judged_by(wanted, case).broken:
