@@ -5,6 +5,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
+import polars as pl
+
 from tickgate.columns import BROKEN_STREAM
 from tickgate.contract.contract import Contract
 from tickgate.contract.fixtures.bench import Bench
