@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import structlog
-from confluent_kafka import OFFSET_END, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from tickgate.errors import Denied, InputError
 from tickgate.stream.cluster import DENIED
@@ -131,8 +131,11 @@ class Source:
         return [TopicPartition(self._site.topics.raw, number) for number in numbers]
 
     def _assign(self, consumer: Any, places: list[TopicPartition]) -> None:
-        # Only the state can say where to start, so a partition waits at the end until that has been read.
-        consumer.incremental_assign([TopicPartition(at.topic, at.partition, OFFSET_END) for at in places])
+        # Only the state can say where to start, so a partition waits, paused, until that has been read. Not at
+        # OFFSET_END: a look-up that is under way during the seek is repeated after it, and skips unread ticks.
+        consumer.position(places)  # makes the partitions known to the client, so that the pause holds
+        consumer.pause(places)
+        consumer.incremental_assign([TopicPartition(at.topic, at.partition, 0) for at in places])
         consumer.pause(places)
         self.assigned.update(place.partition for place in places)
         self.joined_at = self._site.clock.elapsed()

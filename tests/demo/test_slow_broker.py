@@ -1,0 +1,36 @@
+import time
+from types import SimpleNamespace
+
+from confluent_kafka import Producer
+
+from tickgate.demo.tape import generated
+from tickgate.stream.clock import Clock
+from tickgate.stream.connection import Connection
+from tickgate.stream.site import Options, Site
+from tickgate.stream.source import Source
+
+
+def test_a_late_answer_from_the_broker_cannot_move_the_gate_past_unread_ticks():
+    """An offset look-up that is under way during a seek is repeated later, and would win."""
+    contract = generated().contract
+    host = Producer({"test.mock.num.brokers": 1, "test.mock.broker.rtt": 200, "log_level": 0})
+    (broker,) = host.list_topics(contract.topics.raw, 30).brokers.values()
+    for _ in range(8):
+        host.produce(contract.topics.raw, b"tick", partition=0)
+        host.flush(30)
+    slow = {"bootstrap.servers": f"{broker.host}:{broker.port}", "max.partition.fetch.bytes": "1"}
+    source = Source(Site(contract, Connection(slow), Options(), Clock()), "gate", lambda number: None)
+    read = []
+    part = SimpleNamespace(engine=SimpleNamespace(stopped=False), undecoded=[], next_offset=0, eof=None)
+    part.receive = lambda messages: read.extend(messages.offsets)
+    try:
+        source._consumer.list_topics(contract.topics.raw, 30)
+        time.sleep(1)
+        source.take([0])
+        time.sleep(0.05)
+        source.steer({0: part})
+        while part.eof is None:
+            source.poll({0: part}, 0.1)
+    finally:
+        source.close()
+    assert read == list(range(8))
