@@ -1,7 +1,7 @@
 """Questions to the cluster about topics, offsets and groups."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 from confluent_kafka import (
@@ -9,9 +9,10 @@ from confluent_kafka import (
     IsolationLevel,
     KafkaError,
     KafkaException,
+    TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import ConfigResource, NewPartitions, NewTopic, OffsetSpec, ResourceType
+from confluent_kafka.admin import AclOperation, ConfigResource, NewPartitions, NewTopic, OffsetSpec, ResourceType
 
 from tickgate.errors import Unreachable
 from tickgate.stream.connection import Connection
@@ -77,6 +78,18 @@ class Cluster:
         resource = ConfigResource(ResourceType.TOPIC, topic)
         entries = _named(topic, self._admin.describe_configs([resource], request_timeout=_TIMEOUT)[resource])
         return {name: entry.value for name, entry in entries.items()}
+
+    def unwritable(self, topics: list[str]) -> list[str]:
+        """Those of which the cluster says that we may not write them. Raises nothing."""
+        answers = self._admin.describe_topics(
+            TopicCollection(topics), include_authorized_operations=True, request_timeout=_TIMEOUT
+        )
+        denied = []
+        for topic, answer in answers.items():
+            with suppress(KafkaException):
+                if (rights := answer.result().authorized_operations) and AclOperation.WRITE not in rights:
+                    denied.append(topic)
+        return denied
 
     def create(self, topic: str, partitions: int, settings: Mapping[str, str]) -> None:
         new = NewTopic(topic, partitions, config=dict(settings))

@@ -168,7 +168,7 @@ class Gate:
             self._confirm_partition_count()
         for part in partitions.values():
             self._pulse.tend(part)
-        if not self._source.assigned:
+        if self._source.membership is not None and not self._source.assigned:
             self.trouble = None
         self._aside(self._restore)
 
@@ -272,7 +272,7 @@ class Gate:
     def _wait_out(self, error: KafkaError) -> None:
         text = self.site.connection.describe(error)
         if error.code() in DENIED:
-            raise Denied(f"Kafka denies the gate of group {self.site.group} a right that it needs: {text}")
+            raise Denied(f"Kafka denies the gate of group {self.site.group} {self._withheld(error)}: {text}")
         if error.code() in (
             KafkaError.UNKNOWN_TOPIC_OR_PART,
             KafkaError._UNKNOWN_PARTITION,
@@ -282,6 +282,16 @@ class Gate:
         if text != self.trouble:
             log.warning("waiting for Kafka", dataset=self.site.contract.dataset, error=text)
         self.trouble = text
+
+    def _withheld(self, error: KafkaError) -> str:
+        """A transaction's errors do not name their resource."""
+        if error.code() == KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED:
+            return f"the transactional id {self.instance}"
+        if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            written = [topic for role, topic in vars(self.site.topics).items() if role != "raw"]
+            if denied := self.site.cluster.unwritable(written):
+                return f"writing {', '.join(denied)}"
+        return "a right that it needs"
 
     def _drop(self, number: int) -> None:
         """Forget a partition, with whatever of it is not committed."""

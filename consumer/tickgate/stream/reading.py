@@ -28,6 +28,7 @@ class Reader:
             **({"group.id": connection.group} if connection.group else {}),
         }
         self._consumer = connection.consumer(**settings)
+        self._group = connection.group or "tickgate.reader"
         self.positions: dict[Place, int] = {}
         """The next offset of each partition, past transaction markers too."""
         self.add(starts)
@@ -61,6 +62,8 @@ class Reader:
                 continue
             elif error.code() == KafkaError._PARTITION_EOF and place in self.positions:
                 self.positions[place] = max(self.positions[place], message.offset() or 0)
+            elif error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+                raise Denied(f"Kafka denies describing the group {self._group}: {error.str()}")
             elif error.code() in DENIED:
                 raise Denied(f"Kafka denies reading {place[0]}: {error.str()}")
         return records
