@@ -12,7 +12,7 @@ from tests.support.shared import ticks_path
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "kafka" in getattr(item, "fixturenames", ()):
+        if "java" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.kafka)
 
 
@@ -29,14 +29,18 @@ class Borrowed(Cluster):
 
 
 @pytest.fixture(scope="session")
-def kafka():
+def java():
+    if missing := missing_tools():
+        reason = f"the real broker needs Java 17 and Maven; not found: {', '.join(missing)}"
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def kafka(java):
     """One real broker for the whole run, so give your topics and groups names of their own."""
     if bootstrap := os.environ.get("TICKGATE_TEST_BROKER"):
         yield Borrowed(bootstrap)
         return
-    if missing := missing_tools():
-        reason = f"the real broker needs Java 17 and Maven; not found: {', '.join(missing)}"
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
     with Cluster(secure=True) as cluster:
         yield cluster
 

@@ -40,6 +40,8 @@ def choose_holds(
 
 
 def _history(event: Event) -> str:
+    if "by" not in event:
+        return f"is closed: {event['resolution']}"
     return f"was already answered: {event['resolution']} by {event['by']} ({event['why']})"
 
 

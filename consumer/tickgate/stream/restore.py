@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import structlog
@@ -11,13 +11,14 @@ from confluent_kafka import KafkaException
 from tickgate.contract.contract import Contract
 from tickgate.contract.registry import version_key
 from tickgate.errors import InputError
+from tickgate.gate.breaker import State
 from tickgate.gate.engine import Engine
 from tickgate.gate.saved import Saved
 from tickgate.stream import topics
 from tickgate.stream.commit import Committer
 from tickgate.stream.journal import Journal
 from tickgate.stream.partition import Partition, remembers
-from tickgate.stream.reading import Reader, last_record
+from tickgate.stream.reading import Reader, last_record, read_range
 from tickgate.stream.site import Site
 
 log = structlog.get_logger()
@@ -83,15 +84,21 @@ def _fence_dead_owners(site: Site, numbers: list[int], committer: Committer) -> 
 
 
 def _open(site: Site, number: int, journal: Journal, committed: tuple[int, str] | None) -> Partition:
-    if journal.saved.complete:
-        _check_pins(site, number, dict(journal.saved.store.notes("partition")))
-    else:
+    notes = dict(journal.saved.store.notes("partition"))
+    usable = journal.saved.complete
+    if usable:
+        _check_pins(site, number, notes)
+    moved_by_hand = usable and (committed is None or committed[0] != notes["offset"])
+    # State put back from a copy may be older than what has been written since.
+    if not usable or (
+        moved_by_hand and (last := _last_entry(site, number)) and last["offset"] > notes["offset"]
+    ):
         journal.saved = Saved()
     engine = Engine(site.contract, site.without, recorded=False, partition=number, saved=journal.saved)
     part = Partition(engine, journal, site.clock)
     if not part.notes:
         _begin(site, part, committed)
-    elif committed is None or committed[0] != part.offset:
+    elif moved_by_hand:
         log.warning(
             "the group's offset differs from the gate's state, which decides; use --backfill to judge ticks again",
             partition=number,
@@ -142,11 +149,25 @@ def _begin(site: Site, part: Partition, committed: tuple[int, str] | None) -> No
         part.engine.mind.keys.raise_floor(clock)
         part.engine.mind.live.clock = clock
     part.write("start", state_lost=True)
+    _close_forgotten_breakers(site, part)
     part.break_off(
-        f"{site.topics.state} has lost this partition's state. Restore that topic and restart the gate, or `resume` "
-        "with no memory: ticks up to the last one judged are then dedup.late, and open holds are forgotten, "
-        "their ticks staying in quarantine"
+        f"{site.topics.state} has lost this partition's state, and with it any open hold, whose ticks stay in "
+        "quarantine. `resume` goes on with no memory: ticks up to the time of the last one judged are dedup.late"
     )
+
+
+def _close_forgotten_breakers(site: Site, part: Partition) -> None:
+    """Subscribers would otherwise wait for ever for their end. The halt takes their place."""
+    place, latest = (site.topics.control, part.number), {}
+    starts, ends = site.cluster.starts([place]), site.cluster.ends([place], stable=True)
+    for chunk in read_range(site.connection, starts, ends):
+        latest.update({record.key(): record.value() for record in chunk})
+    for value in latest.values():
+        with suppress(ValueError, KeyError, TypeError):
+            event = json.loads(value or b"")
+            if event["state"] != State.FLOWING:
+                ended = {"event": "resolved", "state": "flowing", "resolution": "the gate's state was lost"}
+                part.engine.breakers.events.append({**event, **ended})
 
 
 def _last_entry(site: Site, number: int) -> dict[str, Any] | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 
+import structlog
 from confluent_kafka import KafkaException
 
 from tickgate.contract.contract import Topics
@@ -9,6 +10,8 @@ from tickgate.errors import InputError, Unreachable
 from tickgate.stream.clock import Clock
 from tickgate.stream.cluster import Cluster, reaching
 from tickgate.stream.connection import MAX_MESSAGE_BYTES, Connection
+
+log = structlog.get_logger()
 
 _FOREVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 _HOUR = "3600000"
@@ -33,6 +36,7 @@ def partition_count(cluster: Cluster, topic: str) -> int:
 def ensure(cluster: Cluster, topics: Topics, clock: Clock) -> int:
     """Makes the topics ready, and returns raw's partition count."""
     if cluster.partitions(topics.raw) is None:
+        log.warning("raw is missing, and is created with the broker's defaults", topic=topics.raw)
         cluster.create(topics.raw, -1, {})
     count = _await(cluster, topics.raw, 1, clock)
     raw = cluster.settings(topics.raw)
