@@ -49,6 +49,8 @@ _COMMON = {
     "retry.backoff.max.ms": 500,
     "reconnect.backoff.max.ms": 1000,
     "socket.keepalive.enable": True,
+    # Once librdkafka has bootstrapped again after an outage of every broker, requests to a group's coordinator hang.
+    "metadata.recovery.strategy": "none",
 }
 _CONSUMER = {
     "group.id": "tickgate.reader",
