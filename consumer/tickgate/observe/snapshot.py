@@ -81,7 +81,13 @@ class Snapshot:
     def not_run(self) -> dict[str, str]:
         # A partition that has had no tick has run no window, which says nothing about the rule.
         busy = [part for part in self.partitions.values() if part.symbols] or self.partitions.values()
-        return {**self.without, **{rule: why for part in busy for rule, why in part.not_run.items()}}
+        reasons = dict(self.without)
+        for part in busy:
+            for rule, why in part.not_run.items():
+                if rule not in reasons:
+                    everywhere = all(other.not_run.get(rule) == why for other in busy)
+                    reasons[rule] = why if everywhere else f"on partition {part.number}, {why}"
+        return reasons
 
     @property
     def figures(self) -> dict[str, tuple[float, float]]:
