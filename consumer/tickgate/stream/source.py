@@ -6,7 +6,7 @@ from typing import Any
 import structlog
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
-from tickgate.errors import Denied, InputError
+from tickgate.errors import Denied, InputError, Unreachable
 from tickgate.stream.cluster import DENIED
 from tickgate.stream.messages import Messages
 from tickgate.stream.partition import Partition
@@ -65,9 +65,16 @@ class Source:
     def poll(self, partitions: Mapping[int, Partition], wait: float, most: int | None = None) -> None:
         """Hand the partitions their next messages. Rebalances happen in here."""
         options, consumer = self._site.options, self._consumer
-        arrived = [] if (first := consumer.poll(wait)) is None else [first]
-        if first is not None and most != 1:
-            arrived += consumer.consume(options.batch_size - 1, 0 if first.error() else options.linger)
+        try:
+            arrived = [] if (first := consumer.poll(wait)) is None else [first]
+            if first is not None and most != 1:
+                arrived += consumer.consume(options.batch_size - 1, 0 if first.error() else options.linger)
+        except KafkaException as failure:
+            # An outage comes as a message. This is a rebalance left half done, which takes gathered ticks with it.
+            raise Unreachable(
+                f"a rebalance of group {self._site.group} failed: {self._site.connection.describe(failure.args[0])}. "
+                "Nothing is lost: start the gate again"
+            ) from None
         events = []
         if arrived and any(map(type(arrived[0]).error, arrived)):
             events = [message for message in arrived if message.error()]
