@@ -7,7 +7,7 @@ from bisect import bisect_left
 from dataclasses import replace
 from threading import Event
 
-from confluent_kafka import TopicPartition
+from confluent_kafka import KafkaException, TopicPartition
 from confluent_kafka.admin import NewTopic
 
 from tests.support.gates import BASICS, T0, Dataset, trade, until
@@ -112,6 +112,7 @@ def copy(data, name, topics):
         [NewTopic(name, data.partitions) for name in names.values()]
     ).values():
         answer.result()
+    until(lambda: _has_leaders(data, names.values()))
     offsets = {
         (role, number): sorted(record.offset for record in topics[role] if record.partition == number)
         for role in topics
@@ -141,6 +142,14 @@ def copy(data, name, topics):
             )
     assert data.producer.flush(60) == 0
     return contract
+
+
+def _has_leaders(data, topics):
+    """A producer can lose its first message to a partition whose leader is still starting."""
+    try:
+        return cluster_of(data).ends([(topic, n) for topic in topics for n in range(data.partitions)])
+    except KafkaException:
+        return None
 
 
 def catch_up(data, registry=None, **options):

@@ -1,5 +1,6 @@
 """One partition of a topic, read forward with a look ahead."""
 
+import gc
 from bisect import bisect_left
 from collections.abc import Iterator
 
@@ -11,6 +12,11 @@ from tickgate.stream.messages import Messages
 from tickgate.stream.reading import read_range
 
 CHUNK = 20_000
+
+
+def collect_rarely() -> None:
+    """For a whole process. Python's collector otherwise takes half the time, searching headers for cycles."""
+    gc.set_threshold(50 * CHUNK)
 
 
 class Tape:

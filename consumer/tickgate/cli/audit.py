@@ -31,6 +31,7 @@ def audit(
 ) -> None:
     """Prove the gate's promises from the topics, and name what cannot be proved."""
     from tickgate.audit import run
+    from tickgate.audit.tape import collect_rarely
     from tickgate.audit.versions import Versions
     from tickgate.cli.loading import moment
     from tickgate.errors import InputError
@@ -43,6 +44,7 @@ def audit(
     if first is not None and last is not None and first >= last:
         raise InputError("--since must be before --until")
     loaded = target.contract(contract)
+    collect_rarely()
     with target.cluster() as cluster, progress_bar("Auditing") as progress:
         versions = Versions(loaded, target.registry, cluster.connection.schema_registry())
         summary = {"dataset": loaded.dataset, **run.audit(cluster, versions, first, last, progress).summary()}

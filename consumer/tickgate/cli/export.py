@@ -32,6 +32,7 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Write a Parquet snapshot of clean, named by its content, with a manifest."""
+    from tickgate.audit.tape import collect_rarely
     from tickgate.audit.versions import Versions
     from tickgate.cli.loading import moment
     from tickgate.files.progress import progress_bar
@@ -45,6 +46,7 @@ def export(
     if scope.as_of is not None and scope.as_of > time.time_ns():
         raise InputError("--as-of is in the future, so a later export of this range could hold more ticks")
     loaded = target.contract(contract)
+    collect_rarely()
     with target.cluster() as cluster, progress_bar("Exporting") as progress:
         versions = Versions(loaded, target.registry, cluster.connection.schema_registry())
         path, manifest, new = snapshots.export(cluster, versions, scope, out, progress)
