@@ -18,7 +18,7 @@ class Vigil:
         self._stalled: set[int] = set()
         self._seen = now
         self._watched = 0.0
-        """A clock that runs only while the pager reads Kafka: an outage that cuts off both is not the gate's silence."""
+        """A clock that runs only while the pager reads Kafka: an outage of both is not the gate's silence."""
         self._trouble: str | None = None
 
     def hear(self, partition: int, beat: Event) -> None:

@@ -1,0 +1,84 @@
+"""Prints the kafka-acls.sh commands that give a principal the rights of one role on one dataset.
+
+python ops/acls.py gate trades User:gate | KAFKA_ACLS='kafka-acls.sh --bootstrap-server broker:9092' sh
+"""
+
+import argparse
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from tickgate.cli.loading import contract_for
+from tickgate.contract.contract import Topics
+from tickgate.errors import TickgateError
+from tickgate.paging.follower import default_group
+
+_OWN = "Read Write Create Alter DescribeConfigs"
+
+# By role and resource. Kafka adds Describe to Read, Write, Delete and Alter.
+RIGHTS = {
+    "gate": {
+        "raw": "Read Create DescribeConfigs",
+        "clean": _OWN,
+        "quarantine": _OWN,
+        "control": _OWN,
+        "ledger": _OWN,
+        "state": f"{_OWN} Delete",
+        "gate group": "Read",
+        "reader group": "Describe",
+        "transactional ids": "Write",
+    },
+    "operator": {
+        "raw": "Describe",
+        "quarantine": "Read",
+        "control": "Read Write",
+        "gate group": "Describe",
+        "reader group": "Describe",
+    },
+    "pager": {"control": "Read", "pager group": "Read", "reader group": "Describe"},
+    "auditor": {
+        "raw": "Read",
+        "clean": "Read",
+        "quarantine": "Read",
+        "ledger": "Read",
+        "reader group": "Describe",
+    },
+    "subscriber": {"clean": "Read", "control": "Read", "reader group": "Describe"},
+}
+
+
+def commands(role: str, principal: str, topics: Topics, group: str | None) -> Iterator[list[str]]:
+    group = group or f"tickgate.{topics.raw}"
+    resources = {name: ["--topic", topic] for name, topic in vars(topics).items()} | {
+        "gate group": ["--group", group],
+        "pager group": ["--group", default_group(topics.control)],
+        "reader group": ["--group", "tickgate.reader"],
+        "transactional ids": ["--transactional-id", f"{group}.", "--resource-pattern-type", "prefixed"],
+    }
+    for resource, operations in RIGHTS[role].items():
+        allowed = [word for operation in operations.split() for word in ("--operation", operation)]
+        yield ["--add", "--allow-principal", principal, *resources[resource], *allowed]
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("role", choices=RIGHTS)
+    parser.add_argument("contract", help="a contract file, or a dataset in the registry")
+    parser.add_argument("principal", help="such as User:gate")
+    parser.add_argument("--registry", type=Path, default=Path("registry"), metavar="DIR")
+    parser.add_argument("--backfill", metavar="NAME")
+    parser.add_argument("-G", "--group", help="the gate's consumer group, if it is not the default")
+    given = parser.parse_args(arguments)
+    topics = contract_for(given.contract, given.registry, given.backfill).topics
+    print("set -e")
+    for words in commands(given.role, given.principal, topics, given.group):
+        print("${KAFKA_ACLS:?}", shlex.join(words))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except TickgateError as error:
+        print(f"acls: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
