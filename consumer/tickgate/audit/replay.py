@@ -156,8 +156,7 @@ class Replay:
             engine.stop(halt.rule, "the ledger says so", halt.offset, halt.skip)
         obey(engine, command, entry.now)
         if halt and halt.moved:
-            known = len(engine.mind.store.groups(engine.contract.symbol))
-            engine.mind.keys.expect_strangers(known, entry.now if command.floor is None else command.floor)
+            engine.mind.expect_strangers(entry.now if command.floor is None else command.floor)
         self._find_release()
 
     def _hold_silent(self, engine: Engine, entry: Entry) -> None:

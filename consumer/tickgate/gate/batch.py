@@ -1,5 +1,6 @@
 """A frame of ticks with all that needs no memory worked out: row rules, labels, values and keys."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from tickgate.gate.digest import digest, words
 from tickgate.runs import NEVER, Array, Bools, Ints
 
 DEDUP = "dedup"
+_LABEL_BYTES = 256
 
 
 class Cut(Exception):
@@ -106,6 +108,16 @@ def label(fields: tuple[str, ...], contract: Contract) -> pl.Expr:
     return parts[0] if len(parts) == 1 else pl.concat_str(parts, separator="/")
 
 
+def bounded(labels: pl.Series) -> pl.Series:
+    """A label is remembered and sent in events, so a very long one is cut, and told apart by a digest."""
+    sizes = labels.str.len_bytes()
+    if (sizes.max() or 0) <= _LABEL_BYTES:  # type: ignore[operator]
+        return labels
+    rows = np.flatnonzero(sizes.to_numpy() > _LABEL_BYTES)
+    cut = [f"{text[:_LABEL_BYTES]}…{hashlib.sha256(text.encode()).hexdigest()}" for text in labels[rows]]
+    return labels.clone().scatter(rows, cut)
+
+
 class Sifter:
     """Makes batches. It has no memory, so one serves every partition."""
 
@@ -126,7 +138,7 @@ class Sifter:
         for column in view.select(pl.col(OFFSET), *self._expressions[shape]).get_columns()[1:]:
             part, _, name = column.name.partition(" ")
             if part == "labels":
-                parts[part][tuple(name.split(","))] = column
+                parts[part][tuple(name.split(","))] = bounded(column)
             elif part == "values" or (column.any() if part == "broken" else not column.all()):
                 parts[part][name] = column.to_numpy()
         times = _filled(view[TIME], 0)

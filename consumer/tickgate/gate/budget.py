@@ -45,8 +45,9 @@ class Spending:
         at, tripped = np.array(list(over.values()), np.int64), np.array(list(over), np.int64)
         return Finding(at, tripped, np.ones(len(over), np.bool_), lambda _: reason, commit=commit)
 
-    def clear(self, group: int) -> None:
-        self._rejects.pop(str(group), None)
+    def clear(self, *groups: int) -> None:
+        for group in groups:
+            self._rejects.pop(str(group), None)
 
     def _spend(self, group: int, new: list[int]) -> tuple[list[int], int | None]:
         allowed, span = self._budget.rejects, self._budget.ticks

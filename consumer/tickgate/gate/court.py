@@ -34,6 +34,8 @@ def sit(
     edges = np.concatenate([*runs, [len(batch)]])
     start, reach = 0, len(batch)
     while start < len(batch):
+        if hearing.kind == "live":
+            reach = mind.census.room(min(reach, len(batch) - start))
         first, last = edges.searchsorted([start, min(start + reach, bounds[bisect_right(bounds, start)])])
         stop = int(edges[last])
         earlier = None if hearing.earlier is None else hearing.earlier[start:stop]

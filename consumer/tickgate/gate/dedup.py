@@ -10,7 +10,7 @@ from tickgate.gate.ring import Ring
 from tickgate.gate.store import Store
 from tickgate.runs import NEVER, Ints
 
-_FLOORS = {"floor": Cell("<i8", NEVER)}
+_FLOORS = {"floor": Cell("<i8", NEVER), "native": Cell("|b1")}
 
 
 def keyed_by_symbol(contract: Contract) -> bool:
@@ -36,7 +36,7 @@ class Memory:
             if self._notes.get("symbol") != symbol:
                 known = np.arange(self._store.table("floors", _FLOORS).size)
                 self.raise_floor(int(self.floors(known).max(initial=NEVER)))
-                self.raise_floor(self._notes.pop("strangers", [0, NEVER])[1])
+                self.raise_floor(self._notes.pop("strangers", NEVER))
                 self._store.drop_tables("floors")
             self._notes.update(key=key, symbol=symbol)
         self.ring.by_symbol = keyed_by_symbol(contract)
@@ -45,18 +45,25 @@ class Memory:
             self.expire(clock)
 
     def floors(self, symbols: Ints) -> Ints:
-        own = self._store.table("floors", _FLOORS).get(symbols)["floor"]
+        cells = self._store.table("floors", _FLOORS).get(symbols)
+        own = cells["floor"]
         if "strangers" in self._notes:
-            first, floor = self._notes["strangers"]
-            own = np.where(symbols >= first, np.maximum(own, floor), own)
+            own = np.where(cells["native"], own, np.maximum(own, self._notes["strangers"]))
         return np.maximum(own, np.int64(self._notes.get("floor", NEVER)))
 
-    def expect_strangers(self, known: int, time: int) -> None:
-        """Symbols numbered from `known` on may have had ticks up to this time on other partitions."""
+    def expect_strangers(self, natives: Ints, time: int) -> None:
+        """Any symbol but these may have had ticks up to this time on other partitions."""
         if "strangers" in self._notes:
             # After a second move, a known symbol too may have been away.
             self.raise_floor(time)
-        self._notes["strangers"] = [known, time]
+        self._notes["strangers"] = time
+        self._store.table("floors", _FLOORS).put(natives, {"native": True})
+
+    def forget_symbols(self, symbols: Ints) -> None:
+        """They must have no key left. Their floors go to all symbols, since any new one may be one of them."""
+        table = self._store.table("floors", _FLOORS)
+        self.raise_floor(int(table.get(symbols)["floor"].max(initial=NEVER)))
+        table.reset(symbols)
 
     def raise_floor(self, time: int) -> None:
         """Make every tick at or before this time late, whatever its symbol."""

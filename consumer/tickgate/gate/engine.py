@@ -172,6 +172,15 @@ class Engine:
         reasons.update(
             {rule: why for rule, windows in self.mind.live.windows.items() if (why := windows.not_run())}
         )
+        if forgotten := self.mind.census.forgotten:
+            why = f"its history was dropped for {forgotten:,} long-unheard symbols, to bound memory"
+            lane = self.mind.live
+            remembering = [
+                *(id for id, each in lane.histories.items() if each.rule.cells),
+                *lane.vigils,
+                *lane.windows,
+            ]
+            reasons = {**{rule: why for rule in remembering if self.mind.rules[rule].per}, **reasons}
         return reasons
 
     def take_events(self) -> list[dict[str, Any]]:

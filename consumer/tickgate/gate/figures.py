@@ -24,6 +24,9 @@ class Figures:
         if self.listener:
             self.listener(groups, figures, broken, cells)
 
+    def forget(self, groups: Ints) -> None:
+        self._latest.reset(groups)
+
     def extremes(self) -> tuple[float, float] | None:
         """The least and the greatest figure among each group's last window."""
         figures = self._latest.get(np.arange(self._latest.size))["figure"]

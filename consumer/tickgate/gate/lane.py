@@ -9,7 +9,7 @@ from tickgate.contract.kinds.window import WindowRule
 from tickgate.gate.store import Store
 from tickgate.gate.streams import History, Vigil
 from tickgate.gate.windows import Windows
-from tickgate.runs import NEVER
+from tickgate.runs import NEVER, Ints
 
 
 class Lane:
@@ -33,6 +33,17 @@ class Lane:
             for rule in rules
             if isinstance(rule, WindowRule)
         }
+
+    def forget(self, per: tuple[str, ...], groups: Ints, are_symbols: bool) -> None:
+        keepers: list[History | Vigil] = [*self.histories.values(), *self.vigils.values()]
+        for history in keepers:
+            if history.rule.per == per:
+                history.table.reset(groups)
+        for windows in self.windows.values():
+            if windows.rule.per == per:
+                windows.forget(groups)
+            if are_symbols:
+                windows.forget_prices(groups)
 
     @property
     def clock(self) -> int:

@@ -8,14 +8,15 @@ from tickgate.contract.kinds.base import Action, RowRule, Rule
 from tickgate.contract.kinds.window import WindowRule
 from tickgate.gate.alerts import Alerts
 from tickgate.gate.batch import Sifter
-from tickgate.gate.breaker import Breakers
+from tickgate.gate.breaker import Breakers, State
 from tickgate.gate.budget import Spending
+from tickgate.gate.census import Census
 from tickgate.gate.dedup import Memory
 from tickgate.gate.holds import Holds, Per
 from tickgate.gate.lane import Lane
 from tickgate.gate.store import Store
 from tickgate.gate.tally import Party, Terms
-from tickgate.runs import Ints
+from tickgate.runs import NEVER, Ints
 
 BUDGET = "budget"
 
@@ -50,6 +51,36 @@ class Mind:
             self.budget = Spending(store, BUDGET, contract.budget, "ticks were rejected")
             self.damage = Spending(store, "damage", contract.budget, "messages could not be decoded")
         keys.adopt(contract, self.live.clock)
+        self.census = Census(
+            store, {contract.symbol, *(rule.per for rule in sifter.rules)}, bool(contract.slice)
+        )
+
+    def expect_strangers(self, time: int) -> None:
+        """Symbols may have moved here from partitions whose clocks had come to this time."""
+        self.keys.expect_strangers(self.census.known(self.contract.symbol), time)
+
+    def thin_out(self) -> None:
+        """Forget the groups that the census can spare. A release may refer to any, so it is left to end first."""
+        if self.store.notes("release"):
+            return
+        claims = [self.holds.claim(hold) for hold in self.holds.by_serial.values()]
+        # A symbol that was heard within dedup's window may still have keys.
+        recent = max(self.live.clock - self.keys.window, NEVER) if self.contract.dedup else -NEVER - 1
+        leaving = self.census.count(lambda per: [each.group for each in claims if each.per == per], recent)
+        for per, numbers in leaving.items():
+            groups, are_symbols = self.store.groups(per), per == self.contract.symbol
+            gone = {groups.labels[number] for number in numbers.tolist()}
+            for alert in self.breakers.within(State.ALERTING):
+                if tuple(alert["per"]) == per and alert["group"] in gone:
+                    self.alerts.resolve(
+                        alert["rule"], alert["group"], "it has gone unheard, and is forgotten"
+                    )
+            self.live.forget(per, numbers, are_symbols)
+            if are_symbols:
+                self.keys.forget_symbols(numbers)
+                if self.budget:
+                    self.budget.clear(*numbers.tolist())
+            groups.forget(numbers)
 
     def terms(self, rule: Rule, may_halt: bool = True) -> Terms:
         action: Action = rule.action

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from tickgate.contract.kinds.base import RowRule, StreamRule
-from tickgate.gate.batch import Batch, as_json, label
+from tickgate.gate.batch import Batch, as_json, bounded, label
 from tickgate.gate.finding import Finding, Sight
 from tickgate.gate.holds import Per
 from tickgate.gate.lane import Lane
@@ -40,7 +40,7 @@ class Stages:
                 self._groups[per] = groups.number(batch.labels[per])
             else:
                 self._groups[per] = groups.number(
-                    batch.view.select(label(per, self._mind.contract)).to_series()
+                    bounded(batch.view.select(label(per, self._mind.contract)).to_series())
                 )
         return self._groups[per]
 

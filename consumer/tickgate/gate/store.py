@@ -1,5 +1,6 @@
 """Everything that a partition's engine remembers, in three shapes that each know what changed in them."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
@@ -11,28 +12,50 @@ from tickgate.runs import Array, Ints
 
 
 class Groups(dict[str, int]):
-    """Numbers the labels of symbols, or of other groups, in order of appearance."""
+    """Numbers the labels of symbols, or of other groups. The number of a forgotten one is given out again."""
 
     def __init__(self) -> None:
         self.labels: list[str] = []
-        self._saved = 0
+        self.added = 0
+        """How many labels were new to this process."""
+        self._free: dict[int, None] = {}
+        self._changed: list[int] = []
 
     def __missing__(self, label: str) -> int:
-        self[label] = len(self.labels)
-        self.labels.append(label)
-        return self[label]
+        number = self._free.popitem()[0] if self._free else len(self.labels)
+        self._place(number, label)
+        self._changed.append(number)
+        self.added += 1
+        return number
 
     def number(self, labels: pl.Series) -> Ints:
         return np.fromiter(map(self.__getitem__, labels.to_list()), np.int64, len(labels))
 
-    def changes(self, whole: bool) -> list[str]:
-        start, self._saved = 0 if whole else self._saved, len(self.labels)
-        return self.labels[start:]
+    def forget(self, numbers: Ints) -> None:
+        for number in numbers.tolist():
+            self._place(number, None)
+            self._changed.append(number)
 
-    def apply(self, labels: list[str]) -> None:
-        for label in labels:
-            self.__missing__(label)
-        self._saved = len(self.labels)
+    def changes(self, whole: bool) -> list[Any]:
+        """Numbers and their labels, with None for a number that is free."""
+        numbers, self._changed = list(range(len(self.labels))) if whole else self._changed, []
+        return [numbers, [None if n in self._free else self.labels[n] for n in numbers]] if numbers else []
+
+    def apply(self, changes: list[Any]) -> None:
+        for number, label in zip(*changes, strict=True):
+            self._place(number, label)
+
+    def _place(self, number: int, label: str | None) -> None:
+        if number == len(self.labels):
+            self.labels.append("")
+        elif self.get(self.labels[number]) == number:
+            del self[self.labels[number]]
+        self.labels[number] = label or ""
+        if label is None:
+            self._free[number] = None
+        else:
+            self._free.pop(number, None)
+            self[label] = number
 
 
 class Table:
@@ -127,9 +150,9 @@ class Store:
     """One partition's groups, tables and notes. Applying its changes in order to an empty store rebuilds it."""
 
     def __init__(self) -> None:
-        self._groups: dict[str, Groups] = {}
+        self._groups: dict[str, Groups] = defaultdict(Groups)
         self._tables: dict[str, Table] = {}
-        self._notes: dict[str, Notes] = {}
+        self._notes: dict[str, Notes] = defaultdict(Notes)
         self._dropped: list[str] = []
 
     @property
@@ -138,10 +161,10 @@ class Store:
         return sum(table.nbytes for table in self._tables.values())
 
     def groups(self, fields: tuple[str, ...]) -> Groups:
-        return self._groups.setdefault(",".join(fields), Groups())
+        return self._groups[",".join(fields)]
 
     def notes(self, name: str) -> Notes:
-        return self._notes.setdefault(name, Notes())
+        return self._notes[name]
 
     def table(self, name: str, cells: Mapping[str, Cell]) -> Table:
         if name not in self._tables:
@@ -169,7 +192,7 @@ class Store:
         for name in changes.get("dropped", ()):
             self._tables.pop(name, None)
         for name, labels in changes.get("groups", {}).items():
-            self._groups.setdefault(name, Groups()).apply(labels)
+            self._groups[name].apply(labels)
         for name, rows in changes.get("tables", {}).items():
             self.table(name, {cell: Cell(*shape) for cell, shape in rows["cells"].items()}).apply(rows)
         for name, notes in changes.get("notes", {}).items():

@@ -41,7 +41,7 @@ class Vigil:
 
     def __init__(self, rule: Silence, store: Store, name: str) -> None:
         self.rule = rule
-        self._table = store.table(name, {"heard": Cell("<i8", NEVER), "told": Cell("|b1")})
+        self.table = store.table(name, {"heard": Cell("<i8", NEVER), "told": Cell("|b1")})
 
     def hear(self, rows: Ints, runs: Runs, now: int) -> Finding:
         """Live ticks end a silence. Only `watch` finds one, since a backlog is none."""
@@ -50,12 +50,12 @@ class Vigil:
             runs.ids,
             np.zeros(len(runs.ids), np.bool_),
             str,
-            commit=lambda: self._table.put(runs.ids, {"heard": now, "told": False}),
+            commit=lambda: self.table.put(runs.ids, {"heard": now, "told": False}),
         )
 
     def replay(self, rows: Ints, runs: Runs, arrivals: Ints) -> Finding:
         """In a recording, the tick after a gap both shows the silence and ends it."""
-        carried = self._table.get(runs.ids)["heard"]
+        carried = self.table.get(runs.ids)["heard"]
         heard = np.maximum(runs.running_max(arrivals[rows]), carried[runs.run])
         before = runs.previous(heard, carried)
         quiet = self.rule.quiet(np.where(before > NEVER, before, heard), heard)
@@ -65,19 +65,19 @@ class Vigil:
             np.repeat(runs.group[gaps], 2),
             np.tile([True, False], len(gaps)),
             lambda at: self.rule.explain(int(quiet[gaps[at // 2]])),
-            commit=lambda: self._table.put(runs.ids, {"heard": heard[runs.last]}),
+            commit=lambda: self.table.put(runs.ids, {"heard": heard[runs.last]}),
         )
 
     def watch(self, now: int) -> dict[int, str]:
         """The groups that have fallen silent since the last call, and for how long."""
-        if not self.rule.per and not self._table.size:
-            self._table.put(np.zeros(1, np.int64), {"heard": now})
-        cells = self._table.get(np.arange(self._table.size))
+        if not self.rule.per and not self.table.size:
+            self.table.put(np.zeros(1, np.int64), {"heard": now})
+        cells = self.table.get(np.arange(self.table.size))
         groups = np.flatnonzero((cells["heard"] > NEVER) & ~cells["told"])
         quiet = self.rule.quiet(cells["heard"][groups], np.full(len(groups), now))
         over = quiet > self.rule.limit
-        self._table.put(groups[over], {"told": True})
+        self.table.put(groups[over], {"told": True})
         return dict(zip(groups[over].tolist(), map(self.rule.explain, quiet[over].tolist()), strict=True))
 
     def last_heard(self) -> int:
-        return int(self._table.get(np.arange(self._table.size))["heard"].max(initial=NEVER))
+        return int(self.table.get(np.arange(self.table.size))["heard"].max(initial=NEVER))

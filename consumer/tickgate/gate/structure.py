@@ -4,11 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tickgate.columns import FAULT, INCOMPATIBLE, NEWER_VERSION, UNDECODABLE, WHY, WRITER
+from tickgate.columns import BROKEN_STREAM, FAULT, INCOMPATIBLE, NEWER_VERSION, UNDECODABLE, WHY, WRITER
+from tickgate.gate import census
 from tickgate.gate.batch import Batch
 from tickgate.gate.finding import Finding
 from tickgate.gate.mind import Mind
 from tickgate.gate.verdicts import Mark
+
+_CROWD = "symbols"
 
 
 class Halt(NamedTuple):
@@ -33,6 +36,12 @@ def faults(batch: Batch) -> list[Mark]:
 def first_halt(mind: Mind, batch: Batch, marks: list[Mark]) -> tuple[Halt | None, Finding | None]:
     """The first faulty message that halts, and the count of damaged ones, to commit if none does."""
     halts = []
+    if mind.census.crowded and _CROWD not in mind.skips:
+        reason = (
+            f"the partition has over {census.MOST:,} symbols in use, which is more likely a fault than a market. "
+            "If they are real, spread them over more partitions, or lift the limit with `resume --skip`"
+        )
+        halts.append(Halt(0, BROKEN_STREAM, reason, _CROWD))
     damaged = np.zeros(len(batch), np.bool_)
     for mark in marks:
         if mark.rule == UNDECODABLE:

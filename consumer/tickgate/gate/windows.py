@@ -12,7 +12,7 @@ from tickgate.contract.kinds.base import Cell
 from tickgate.contract.kinds.window import Cells, WindowRule, count_ticks
 from tickgate.gate.figures import Figures
 from tickgate.gate.finding import Finding, Sight
-from tickgate.gate.store import Store
+from tickgate.gate.store import Store, Table
 from tickgate.gate.window_cuts import CLOCK_CELLS, NONE, Cuts, by_count, by_slice, by_time, join_small
 from tickgate.gate.window_gaps import stretches, wholly_inside
 from tickgate.runs import Array, Bools, Floats, Ints, Runs
@@ -20,13 +20,14 @@ from tickgate.runs import Array, Bools, Floats, Ints, Runs
 _COUNTS = {"ticks": Cell("int64"), "values": Cell("int64"), "first": Cell("int64"), "last": Cell("int64")}
 NOTHING = Finding(NONE, NONE, np.zeros(0, np.bool_), lambda index: "")
 _NAMED = 5
+_UNKNOWN = -2
 
 
 class Returns:
     """Turns prices into their changes since the same symbol's previous tick."""
 
     def __init__(self, store: Store, name: str) -> None:
-        self._table = store.table(name, {"price": Cell("float64", math.nan)})
+        self.table = store.table(name, {"price": Cell("float64", math.nan)})
 
     def of(self, symbols: Ints, prices: Floats) -> tuple[Floats, Callable[[], None]]:
         """The changes, and what makes these prices remembered."""
@@ -34,8 +35,8 @@ class Returns:
         prices = np.where(np.isfinite(prices), prices, np.nan)[runs.order]
         changes = np.empty(len(prices))
         with np.errstate(all="ignore"):
-            changes[runs.order] = prices / runs.previous(prices, self._table.get(runs.ids)["price"]) - 1
-        return changes, lambda: self._table.put(runs.ids, {"price": prices[runs.last]})
+            changes[runs.order] = prices / runs.previous(prices, self.table.get(runs.ids)["price"]) - 1
+        return changes, lambda: self.table.put(runs.ids, {"price": prices[runs.last]})
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,7 @@ class Windows:
         self._judged = store.table(f"{name}:judged", {"ever": Cell("bool")})
         self._lacking = store.table(f"{name}:lacking", {"baseline": Cell("bool")})
         self._returns = Returns(store, f"{name}:returns") if rule.returns else None
-        self._baseline_rows = NONE
-        self._looked_up = 0
+        self._baseline_rows = Table({"row": Cell("int64", _UNKNOWN)})
 
     def judge(self, sight: Sight) -> Finding:
         """One judgement per judged window; of a run of empty ones with the same verdict, only the first."""
@@ -93,6 +93,15 @@ class Windows:
                 step()
 
         return replace(finding, commit=commit)
+
+    def forget(self, groups: Ints) -> None:
+        for table in (self._open, self._clock, self._lacking, self._baseline_rows):
+            table.reset(groups)
+        self.figures.forget(groups)
+
+    def forget_prices(self, symbols: Ints) -> None:
+        if self._returns:
+            self._returns.table.reset(symbols)
 
     def not_run(self) -> str | None:
         """Why the rule has judged nothing, or which groups it cannot judge."""
@@ -137,15 +146,12 @@ class Windows:
         """Each group's row in the rule's bins, or -1; zeros if the rule compares with nothing."""
         if self.rule.bins is None:
             return np.zeros(len(groups), np.int64)
-        known, total = self._looked_up, len(self._labels)
-        if total > known:
-            if total > len(self._baseline_rows):
-                self._baseline_rows = np.resize(self._baseline_rows, 2 * total)
-            self._baseline_rows[known:total] = list(
-                map(self.rule.bins.rows.get, self._labels[known:], repeat(-1))
-            )
-            self._looked_up = total
-        return self._baseline_rows[groups]
+        rows = self._baseline_rows.get(groups)["row"]
+        if len(new := np.flatnonzero(rows == _UNKNOWN)):
+            labels = map(self._labels.__getitem__, groups[new].tolist())
+            rows[new] = list(map(self.rule.bins.rows.get, labels, repeat(-1)))
+            self._baseline_rows.put(groups[new], {"row": rows[new]})
+        return rows
 
     def _gather(
         self, sight: Sight, cuts: Cuts, values: Floats, baselines: Ints

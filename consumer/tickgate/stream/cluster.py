@@ -39,6 +39,13 @@ DENIED = {
     KafkaError._AUTHENTICATION,
 }
 """Errors that no waiting will mend."""
+UNREADABLE = {
+    KafkaError._FATAL,
+    KafkaError._BAD_MSG,
+    KafkaError._BAD_COMPRESSION,
+    KafkaError._NOT_IMPLEMENTED,
+}
+"""A consumer's errors after which it would skip records, or stand still."""
 
 
 @contextmanager

@@ -106,9 +106,7 @@ class Desk:
             part.jump(start)
         if resumes and halt and "_moved" in halt:
             part.notes["partitions"] = halt["_moved"]
-            part.engine.mind.keys.expect_strangers(
-                halt["_known"], now if command.floor is None else command.floor
-            )
+            part.engine.mind.expect_strangers(now if command.floor is None else command.floor)
         if answer is not None:
             self._answer(part, command, answer)
 

@@ -210,7 +210,7 @@ class Gate:
 
     def _symbols(self) -> int:
         symbol = self.site.contract.symbol
-        return sum(len(part.engine.mind.store.groups(symbol)) for part in self.partitions.values())
+        return sum(part.engine.mind.store.groups(symbol).added for part in self.partitions.values())
 
     def _count_partitions(self) -> None:
         site = self.site

@@ -7,8 +7,8 @@ import polars as pl
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from tickgate.contract.contract import Contract
-from tickgate.errors import Denied
-from tickgate.stream.cluster import DENIED, Cluster, Place, reaching
+from tickgate.errors import Denied, InputError
+from tickgate.stream.cluster import DENIED, UNREADABLE, Cluster, Place, reaching
 from tickgate.stream.connection import Connection
 from tickgate.stream.messages import Messages
 from tickgate.stream.topics import partition_count
@@ -64,6 +64,8 @@ class Reader:
                 self.positions[place] = max(self.positions[place], message.offset() or 0)
             elif error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
                 raise Denied(f"Kafka denies describing the group {self._group}: {error.str()}")
+            elif error.code() in UNREADABLE:
+                raise InputError(f"cannot read {place[0]}/{place[1]}: {error.str()}")
             elif error.code() in DENIED:
                 raise Denied(f"Kafka denies reading {place[0]}: {error.str()}")
         return records

@@ -116,10 +116,7 @@ def check_partition_count(site: Site, part: Partition) -> None:
     if before == after or (halt and not halt["_skip"]):
         return
     if remembers(site.contract):
-        known = len(part.engine.mind.store.groups(site.contract.symbol))
-        part.break_off(
-            MOVED.format(topic=site.topics.raw, before=before, after=after), _known=known, _moved=after
-        )
+        part.break_off(MOVED.format(topic=site.topics.raw, before=before, after=after), _moved=after)
     else:
         part.notes["partitions"] = after
 

@@ -7,7 +7,7 @@ import structlog
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from tickgate.errors import Denied, InputError, Unreachable
-from tickgate.stream.cluster import DENIED
+from tickgate.stream.cluster import DENIED, UNREADABLE
 from tickgate.stream.messages import Messages
 from tickgate.stream.partition import Partition
 from tickgate.stream.site import Site
@@ -25,14 +25,27 @@ class Source:
         self.joined_at: float | None = None
         self._reading: set[int] = set()
         self._out_of_range: set[int] = set()
+        self._stalled: set[int] = set()
+        """The client has given these up, and refuses to seek in them until they are assigned afresh."""
+        self._subscribed = False
 
     def join(self) -> None:
-        topics = [self._site.topics.raw]
+        topics, self._subscribed = [self._site.topics.raw], True
         self._consumer.subscribe(topics, on_assign=self._assign, on_revoke=self._revoke, on_lost=self._lose)
 
     def take(self, numbers: list[int]) -> None:
         """Read these partitions outside any group."""
         self._assign(self._consumer, [TopicPartition(self._site.topics.raw, number) for number in numbers])
+
+    def _rejoin(self) -> None:
+        if not self._subscribed:
+            self._consumer.incremental_unassign(self._places(self._stalled))
+            self.take(list(self._stalled))
+            self._stalled.clear()
+        elif self.joined_at is not None:
+            self.joined_at = None
+            self._consumer.unsubscribe()
+            self.join()
 
     def close(self) -> None:
         self._consumer.close()
@@ -56,6 +69,8 @@ class Source:
             blocked = part.engine.stopped or len(part.undecoded) >= self._site.options.batch_size
             if blocked:
                 self.stop_reading(number)
+            elif number in self._stalled:
+                self._rejoin()
             elif number not in self._reading:
                 self._consumer.seek(TopicPartition(self._site.topics.raw, number, part.next_offset))
                 self._consumer.resume(self._places([number]))
@@ -92,18 +107,15 @@ class Source:
         if error.code() == KafkaError._PARTITION_EOF:
             if number in self._reading and (event.offset() or 0) >= partitions[number].next_offset:
                 partitions[number].eof = event.offset()
-        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET and number in self.assigned:
+            self._stalled.add(number)
             if number in self._reading:
                 self._out_of_range.add(number)
         elif error.code() in DENIED:
             raise Denied(
                 f"Kafka denies reading {self._site.topics.raw} in group {self._site.group}: {error.str()}"
             )
-        elif error.fatal() or error.code() in (
-            KafkaError._FATAL,
-            KafkaError._BAD_MSG,
-            KafkaError._BAD_COMPRESSION,
-        ):
+        elif error.fatal() or error.code() in UNREADABLE:
             raise InputError(f"cannot read {self._site.topics.raw}: {self._site.connection.describe(error)}")
         else:
             log.warning(
@@ -150,7 +162,7 @@ class Source:
 
     def _revoke(self, consumer: Any, places: list[TopicPartition]) -> None:
         for place in places:
-            for numbers in (self.assigned, self._reading, self._out_of_range):
+            for numbers in (self.assigned, self._reading, self._out_of_range, self._stalled):
                 numbers.discard(place.partition)
             self._on_loss(place.partition)
         self._note_membership(consumer)
