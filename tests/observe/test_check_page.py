@@ -73,7 +73,8 @@ def test_the_report_shows_rules_samples_prices_and_drift_and_symbols_stay_text(t
         *(frame([5, 5.01, -1, 5.02], symbol) for symbol in HOSTILE),
     ]
     pl.concat(ticks).write_parquet(source := tmp_path / "<b>ticks.parquet")
-    assert command(contract.path, source, "--html", html := tmp_path / "report.html").returncode == 1
+    html = tmp_path / "report.html"
+    assert command(contract.path, source, "--html", html).returncode == 1
 
     with browsing(html.as_uri()) as page:
         picture(page, "check")
@@ -187,6 +188,13 @@ def test_a_rule_that_no_tick_reached_has_not_passed(tmp_path):
         "passed",
         "not run",
     ]
+
+
+def test_a_rule_whose_alerts_the_report_had_no_room_for_is_still_broken(tmp_path, monkeypatch):
+    monkeypatch.setattr("tickgate.files.check.MAX_ALERTS", 0)
+    contract = make_contract(tmp_path, f"{LOOSE}rules: {{no_gaps: {{sequence: trade_id}}}}")
+    results = results_of(*examine(contract, frame([1.0, 1.0], trade_id=[1, 5])))
+    assert [result.rule for result in results if result.outcome == "broken"] == ["no_gaps"]
 
 
 def test_a_halt_is_a_broken_rule(tmp_path):

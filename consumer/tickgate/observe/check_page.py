@@ -38,6 +38,8 @@ class Evidence:
         """By rule, the ticks that got as far as it."""
         self.ticks: dict[int, dict[str, Any]] = {}
         """Those that the report names as samples, by row."""
+        self.alerts: dict[str, dict[str, Any]] = {}
+        """Each rule's first, since a report keeps only so many events."""
         self._sampled: Counter[str] = Counter()
 
     def begin(self, engine: Engine) -> None:
@@ -48,6 +50,9 @@ class Evidence:
 
     def judged(self, batch: Batch, verdicts: Verdicts) -> None:
         self.prices.add(batch, verdicts)
+        for event in verdicts.events:
+            if event["event"] == "alert":
+                self.alerts.setdefault(event["rule"], event)
         among = {stage: reached(stage, self.rules, batch, verdicts) for stage in Stage}
         among[Stage.STRUCTURE], among[Stage.BUDGET] = np.ones(len(batch), np.bool_), among[Stage.ROW]
         for name, (stage, _) in self.rules.items():
@@ -117,6 +122,8 @@ def results_of(report: Report, evidence: Evidence) -> list[Result]:
             key = event["id"] if event["event"] == "held" else place
             for name in event.get("rules", [event["rule"]]):
                 events.setdefault(name, {}).setdefault(key, event)
+    for name, alert in evidence.alerts.items():
+        events.setdefault(name, {0: alert})
     names = [name for name in evidence.rules if name != BROKEN_STREAM or name in events]
     results = [_result(name, list(events.get(name, {}).values()), report, evidence) for name in names]
     return sorted(results, key=lambda result: -result.rejected)

@@ -56,7 +56,8 @@ class Prices:
     def __init__(self, contract: Contract) -> None:
         self._contract = contract
         price = price_of(contract)
-        self.subject, self._price = (price[0], price[1]) if price else (None, None)
+        self.subject = price[0] if price else None
+        self._price = price[1] if price else None
         self.symbols = Groups()
         self._counts = Table(_COUNTS)
         self._slots = 0
