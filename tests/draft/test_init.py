@@ -110,6 +110,15 @@ def test_only_a_true_id_becomes_a_key(init, columns):
     assert (made.key, contract.dedup) == ((), None)
 
 
+def test_a_market_joins_the_symbol_only_if_it_has_its_own_ids_or_prices(init):
+    spot, future = trades(market=["spot"] * N), trades(market=["future"] * N)
+    own_ids = future.with_columns(pl.col("trade_id") + 9000)
+    own_prices = future.with_columns(pl.col("price") * 1.02)
+    assert init(pl.concat([spot, own_ids]))[0].symbol == ("market", "symbol")
+    assert init(pl.concat([spot, own_prices]).drop("trade_id"))[0].symbol == ("market", "symbol")
+    assert init(pl.concat([spot, future]).drop("trade_id"))[0].symbol == ("symbol",)
+
+
 def test_sequence_is_only_for_ids_without_gaps(init):
     assert "no_gaps" in init(trades())[1].spec.rules
     _, contract, report = init(trades(trade_id=[3 * i for i in range(N)]))

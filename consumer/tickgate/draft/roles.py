@@ -187,6 +187,8 @@ class Finder:
         One share on many exchanges stays one symbol.
         """
         ticks = self._ticks.head(200_000)
+        if self._roles.time:  # the streams may have come one after another, or on different partitions
+            ticks = ticks.sort(self._roles.time, maintain_order=True)
         for path in self._named("series", "venue"):
             if path in symbol or not self._is_label(path) or ticks[path].has_nulls():
                 continue
