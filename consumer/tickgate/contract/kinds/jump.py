@@ -1,16 +1,22 @@
 """`jump`: a value is far from its recent median, or the whole level has moved."""
 
-from collections.abc import Mapping
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import polars as pl
 from pydantic import Field
 
+from tickgate.contract import compare
+from tickgate.contract.compare import Compare
+from tickgate.contract.fixtures.fixture import Fixture, Remark
 from tickgate.contract.kinds.base import Cell, GroupedSettings, Reading, StreamRule
 from tickgate.contract.scope import Refused, Scope
 from tickgate.contract.units import Percent
 from tickgate.runs import Array, Bools, Floats, Ints, Runs
+
+if TYPE_CHECKING:
+    from tickgate.contract.fixtures.bench import Bench
 
 _NEEDS = 3
 # In binary, 1.05 is a hair over 5% from 1.
@@ -99,6 +105,36 @@ class Jump(StreamRule):
                 f"over {limit} is a level shift, and over {100 * self.settings.hold_over:g}% holds"
             )
         return f"{name} is {value:.10g}, {distance} from the median of {base:.10g}; the limit is {limit}"
+
+    @classmethod
+    def comparisons(cls) -> dict[str, Compare]:
+        return super().comparisons() | {
+            "jump": compare.expression,
+            "over": compare.unprovable,
+            **dict.fromkeys(("max", "at_least", "hold_over"), compare.ceiling),
+        }
+
+    def fixtures(self, bench: "Bench") -> Iterator[Fixture | Remark]:
+        yield Fixture("passes", False, self._after_a_level(bench, far=False))
+        yield Fixture("fails", True, self._after_a_level(bench, far=True))
+
+    def _after_a_level(self, bench: "Bench", far: bool) -> Iterator[pl.DataFrame]:
+        """Equal ticks, and then one that is just within the limit or just beyond it."""
+        if not (anchor := bench.anchor(self, self.value)):
+            return
+
+        def limit(level: float) -> float:
+            return max(self.settings.max * abs(level), self.settings.at_least)
+
+        aims = [anchor.value + share * limit(anchor.value) for share in (0.8, -0.8, 1.2, -1.2, 2, -2)]
+        pool, pinned = bench.varied(self, self.value, aims), bench.table.reads(self.value)
+        for base in [anchor, *pool[:1]]:
+            beyond = [(abs(each.value - base.value) - limit(base.value), each.tick) for each in pool]
+            margin = limit(base.value) / 10
+            fitting = [each for each in beyond if (each[0] > margin if far else each[0] <= -margin)]
+            for _, tick in sorted(fitting, key=lambda each: abs(each[0]))[:2]:
+                level = [base.tick] * max(_NEEDS, bench.needs.enough)
+                yield from bench.series.of([*level, tick], rule=self, pinned=pinned)
 
 
 def _medians(line: Floats, places: Ints, over: int) -> Floats:

@@ -1,5 +1,7 @@
 """`ordered`: a value went backwards."""
 
+from tickgate.contract import compare
+from tickgate.contract.compare import Compare
 from tickgate.contract.kinds.base import GroupedSettings
 from tickgate.contract.kinds.successor import SuccessorRule
 from tickgate.contract.scope import Scope
@@ -23,3 +25,15 @@ class Ordered(SuccessorRule):
 
     def explain(self, before: float, value: float) -> str:
         return f"{self.text} is {value}, less than the previous tick's {before}"
+
+    @classmethod
+    def comparisons(cls) -> dict[str, Compare]:
+        # A value that falls among some ticks also falls somewhere among all of them.
+        return super().comparisons() | {
+            "ordered": compare.expression,
+            "when": compare.exemption,
+            "during": compare.exemption,
+        }
+
+    def example(self, before: float, value: float) -> bool | None:
+        return value < before

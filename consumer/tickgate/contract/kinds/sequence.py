@@ -1,11 +1,19 @@
 """`sequence`: ids were skipped, or started again."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
+from tickgate.contract import compare
+from tickgate.contract.compare import Compare
+from tickgate.contract.fixtures.fixture import Needs
 from tickgate.contract.kinds.base import GroupedSettings
 from tickgate.contract.kinds.successor import SuccessorRule
 from tickgate.contract.scope import Refused, Scope
 from tickgate.runs import Array, Bools
+
+if TYPE_CHECKING:
+    from tickgate.contract.fixtures.bench import Bench
 
 
 class SequenceSettings(GroupedSettings):
@@ -30,3 +38,14 @@ class Sequence(SuccessorRule):
     def explain(self, before: float, value: float) -> str:
         what = f"{value - before - 1} skipped" if value > before else "it started again"
         return f"{self.text} is {value} after {before}: {what}"
+
+    @classmethod
+    def comparisons(cls) -> dict[str, Compare]:
+        return super().comparisons() | {"sequence": compare.expression}
+
+    def usual(self, needs: Needs, bench: "Bench") -> None:
+        needs.counters.append(self.value)
+
+    def example(self, before: float, value: float) -> bool | None:
+        # An id that falls would break an `ordered` rule too.
+        return None if value < before else value > before + 1

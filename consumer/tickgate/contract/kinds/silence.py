@@ -1,9 +1,22 @@
 """`silence`: no tick came for too long."""
 
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from tickgate.contract import compare
+from tickgate.contract.compare import Compare
+from tickgate.contract.fixtures.fixture import Fixture, Needs, Remark
 from tickgate.contract.kinds.base import GroupedSettings, Rule
 from tickgate.contract.scope import Refused, Scope
 from tickgate.contract.units import Duration, show_duration
+from tickgate.contract.view import NANOSECONDS
 from tickgate.runs import Ints
+
+if TYPE_CHECKING:
+    from tickgate.contract.fixtures.bench import Bench
 
 
 class SilenceSettings(GroupedSettings):
@@ -28,3 +41,36 @@ class Silence(Rule):
 
     def explain(self, quiet: int) -> str:
         return f"no tick for {quiet / 1e9:.1f}s; the limit is {show_duration(self.limit)}"
+
+    @classmethod
+    def comparisons(cls) -> dict[str, Compare]:
+        return super().comparisons() | {"silence": compare.ceiling, "during": compare.exemption}
+
+    def usual(self, needs: Needs, bench: "Bench") -> None:
+        if bench.contract.ingest_time:
+            needs.paces.append(self.limit)
+
+    def fixtures(self, bench: "Bench") -> Iterator[Fixture | Remark]:
+        clock = bench.contract.view.ingest
+        unit = max(bench.series.unit, NANOSECONDS[clock.unit if clock else "ms"])
+        yield Fixture("passes", False, self._gap(bench, self.limit // unit * unit, unit, False))
+        yield Fixture("fails", True, self._gap(bench, (self.limit // unit + 1) * unit, unit, True))
+
+    def _gap(self, bench: "Bench", quiet: int, unit: int, fails: bool) -> Iterator[pl.DataFrame]:
+        if (tick := bench.seen_by(self)) is None:
+            return
+        start = bench.time(tick)
+        end = start + quiet
+        while (
+            fails
+            and self.during
+            and (lack := quiet - np.diff(self.during.elapsed(np.array([start, end])))[0]) > 0
+        ):
+            end = bench.series.opening(end + int(lack), self)
+        end = bench.series.opening(end, self) if fails else end
+        for gap in (end - start,) if fails else (end - start, min(quiet, unit)):
+            frames = bench.series.of([tick], rule=self, after=[0, gap])
+            lag = 1 if bench.contract.time else gap // 10**6
+            yield from (
+                frames if bench.contract.ingest_time else (bench.series.stamped(each, lag) for each in frames)
+            )

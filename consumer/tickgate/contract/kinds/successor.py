@@ -1,11 +1,19 @@
 """What `ordered` and `sequence` share: both compare a value with that of the tick before."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import combinations, islice, pairwise
+from typing import TYPE_CHECKING
 
+import polars as pl
+
+from tickgate.contract.fixtures.fixture import Fixture, Remark
 from tickgate.contract.kinds.base import Cell, Reading, StreamRule
 from tickgate.contract.scope import Expression
 from tickgate.runs import Array, Bools, Runs
+
+if TYPE_CHECKING:
+    from tickgate.contract.fixtures.bench import Bench
 
 
 class SuccessorRule(StreamRule):
@@ -33,3 +41,26 @@ class SuccessorRule(StreamRule):
             lambda at: self.explain(before[at].item(), values[at].item()),
             {"last": values[runs.last], "seen": runs.sizes > 0},
         )
+
+    @abstractmethod
+    def example(self, before: float, value: float) -> bool | None:
+        """Whether two values make a fixture that fails or one that passes. None if they make a poor one."""
+
+    def fixtures(self, bench: "Bench") -> Iterator[Fixture | Remark]:
+        yield Fixture("passes", False, self._pairs(bench, False))
+        yield Fixture("fails", True, self._pairs(bench, True))
+
+    def _pairs(self, bench: "Bench", fails: bool) -> Iterator[pl.DataFrame]:
+        if not (anchor := bench.anchor(self, self.value)):
+            return
+        for frame in () if fails else bench.series.of([anchor.tick], max(2, bench.needs.enough), rule=self):
+            values = bench.column(frame, self.value).drop_nulls()
+            if all(self.example(*pair) is False for pair in pairwise(values)):
+                yield frame
+        near = sorted(bench.varied(self, self.value), key=lambda choice: abs(choice.value - anchor.value))
+        pairs = (pair[::way] for pair in combinations(near[:30], 2) for way in (1, -1))
+        fitting = (pair for pair in pairs if self.example(pair[0].value, pair[1].value) is fails)
+        for pair in islice(fitting, 3):
+            yield from bench.series.of(
+                [each.tick for each in pair], rule=self, pinned=bench.table.reads(self.value)
+            )
