@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench simulate
 
 demo: .venv/.run
 	$(BIN)/tickgate demo
@@ -16,6 +16,9 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m bench
+
+simulate: .venv/.dev
+	$(BIN)/python -m tests.simulation.sweep $(if $(SEED),--seed $(SEED))
 
 $(BIN)/pip:
 	@"$(PYTHON)" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

@@ -1,0 +1,1 @@
+"""Real gates over an in-memory Kafka, with faults that a seed chooses and replays."""

@@ -1,0 +1,89 @@
+"""Faults planted in the gate, to show that the checks can fail. Each takes pytest's `monkeypatch`."""
+
+from tests.simulation.group import Membership
+from tickgate.stream import commit, restore
+from tickgate.stream.commit import Committer
+from tickgate.stream.gate import Gate
+from tickgate.stream.source import Source
+
+
+def offsets_outside_the_transaction(monkeypatch):
+    insist = commit._insist
+
+    def store_at_once(call, *arguments):
+        if call.__name__ != "send_offsets_to_transaction":
+            return insist(call, *arguments)
+        (places, membership), log = arguments, call.__self__.log
+        offsets = {(membership.group, at.topic, at.partition): (at.offset, at.metadata) for at in places}
+        return log.store_offsets(offsets)
+
+    monkeypatch.setattr(commit, "_insist", store_at_once)
+
+
+def state_kept_after_a_lost_commit(monkeypatch):
+    monkeypatch.setattr(Gate, "_drop_all", lambda gate: gate._pending.clear())
+
+
+def state_kept_after_a_revoke(monkeypatch):
+    kept, revoke, take = {}, Source._revoke, restore._open
+
+    def keep(source, consumer, places):
+        gate = source._on_loss.__self__
+        kept.update({(gate.site, at.partition): gate.partitions.get(at.partition) for at in places})
+        revoke(source, consumer, places)
+
+    def reuse(site, number, *state):
+        return kept.pop((site, number), None) or take(site, number, *state)
+
+    monkeypatch.setattr(Source, "_revoke", keep)
+    monkeypatch.setattr(restore, "_open", reuse)
+
+
+def state_outside_the_transaction(monkeypatch):
+    write = commit._write
+
+    def write_state_at_once(producer, output):
+        state = [record for record in output.records if record.topic == output.contract.topics.state]
+        output.records = [record for record in output.records if record not in state]
+        for topic, value, key, headers in state:
+            producer.log.append(topic, output.partition, key, value, headers, output.now // 10**6)
+        write(producer, output)
+
+    monkeypatch.setattr(commit, "_write", write_state_at_once)
+
+
+def release_cursor_not_saved(monkeypatch):
+    def forget(part):
+        if "cursor" in (notes := part.engine.mind.store.notes("release")):
+            del notes["cursor"]
+
+    _on_restore(monkeypatch, forget)
+
+
+def command_cursor_not_saved(monkeypatch):
+    _on_restore(monkeypatch, lambda part: part.notes.update(control=0))
+
+
+def zombie_not_fenced(monkeypatch):
+    """Commits name no member, which brokers let through."""
+    send = Committer.commit
+    monkeypatch.setattr(
+        Committer,
+        "commit",
+        lambda self, outputs, member: send(self, outputs, Membership(member.group, "", -1)),
+    )
+
+
+def restore_before_the_last_owner_has_settled(monkeypatch):
+    monkeypatch.setattr(Source, "settle", lambda *_: None)
+    monkeypatch.setattr(Committer, "fence", lambda *_: None)
+
+
+def _on_restore(monkeypatch, change):
+    take = restore._open
+
+    def take_and_change(*arguments):
+        change(part := take(*arguments))
+        return part
+
+    monkeypatch.setattr(restore, "_open", take_and_change)

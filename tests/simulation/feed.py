@@ -1,0 +1,123 @@
+"""The contracts of a run, and the messages on raw."""
+
+import io
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from fastavro import parse_schema, schemaless_writer
+
+from tests.simulation.host import EPOCH_MS
+from tests.simulation.log import Transaction
+from tests.support.contracts import MILLIS, make_contract, record
+from tickgate.wire.framing import single_object_prefix
+
+RAW = "trades.raw"
+_SCHEMA = record(
+    "Trade", symbol="string", trade_id="long", ts=MILLIS, recv_ts=MILLIS, price="double", size="double"
+)
+_PARSED, _PREFIX = parse_schema(_SCHEMA), single_object_prefix(_SCHEMA)
+
+_KEY = ["symbol", "trade_id"]
+_SPIKE = {"jump": "price", "max": "5%", "over": 3}
+_BASE = {
+    "symbol": "symbol",
+    "time": "ts",
+    "ingest_time": "recv_ts",
+    "fields": {"price": {"above": 0}, "size": {"max": 100}},
+    "dedup": {"key": _KEY, "window": "2s"},
+    "rules": {"spike": _SPIKE},
+}
+KINDS = {
+    "plain": {},
+    "lenient": {"fields": {"price": {"above": 0}}, "dedup": {"key": _KEY, "window": "10m"}},
+    "forgetful": {"dedup": {"key": _KEY, "window": "10m", "max_keys": 3}, "budget": "2 in 6"},
+    "halting": {"fields": {}, "rules": {"spike": _SPIKE, "small": {"check": "size < 100", "action": "halt"}}},
+    "windowed": {
+        "rules": {
+            "spike": _SPIKE,
+            "usual": {"aggregate": "avg(size)", "max": 3, "over": "5 ticks", "per": "partition"},
+            "alive": {"silence": "12s", "action": "hold"},
+        }
+    },
+    "strict": {"on_violation": "hold", "slice": "1s"},
+    "strict halting": {
+        "slice": "2s",
+        "budget": "2 in 8",
+        "fields": {"price": {"above": 0}},
+        "rules": {
+            "spike": _SPIKE,
+            "small": {"check": "size < 100", "action": "halt"},
+            "usual": {"aggregate": "avg(size)", "max": 8, "over": "slice"},
+        },
+    },
+    "no dedup": {"dedup": None},
+}
+"""How each kind of contract differs from the base."""
+
+
+@cache
+def contract(kind, minor):
+    terms = {name: value for name, value in (_BASE | KINDS[kind]).items() if value is not None}
+    with TemporaryDirectory() as folder:
+        return make_contract(Path(folder), {"version": f"1.{minor}.0", **terms}, _SCHEMA)
+
+
+class Feed:
+    """Bursts of ticks on two symbols a partition, some written in transactions, which may abort."""
+
+    def __init__(self, log, random, partitions):
+        self._log, self._random = log, random
+        self._sent = [[] for _ in range(partitions)]
+        self._levels, self._ids = {}, {}
+        self._stamp = 0
+        self._damage = random.choice((0.02, 0.02, 0.15))
+        # A producer whose clock is behind stamps a message before its event time.
+        self._behind = random.choice((0, 0, 5000))
+        log.create(RAW, partitions)
+
+    def burst(self):
+        random, log = self._random, self._log
+        number = random.randrange(len(self._sent))
+        transaction = Transaction(0) if random.random() < 0.25 else None
+        for _ in range(random.randint(2, 12)):
+            self._stamp = max(
+                self._stamp + random.choice((1, 1, 300)), EPOCH_MS + int(log.timeline.now * 1000)
+            )
+            tick = self._tick(self._sent[number], number)
+            headers = [("venue", b"X"), ("flag", None)] if random.random() < 0.1 else None
+            stamp = self._stamp - self._behind
+            log.append(RAW, number, tick["symbol"].encode(), self._encode(tick), headers, stamp, transaction)
+        if transaction:
+            committed = random.random() < 0.7
+            log.timeline.later(random.uniform(0, 1), lambda: log.decide(transaction, committed))
+
+    def _tick(self, sent, number):
+        random, roll = self._random, self._random.random()
+        if sent and roll < 0.2:
+            resend = {**random.choice(sent[-random.choice((3, 50)) :]), "recv_ts": self._stamp}
+            return {**resend, "size": 2.0} if roll < 0.05 else resend
+        symbol = random.choice("AAB") + str(number)
+        self._ids[symbol] = self._ids.get(symbol, 0) + 1
+        if random.random() < 0.12:
+            self._levels[symbol] = 10_100 - self._levels.get(symbol, 100)
+        price = self._levels.get(symbol, 100) * (1 + random.randrange(3) / 100)
+        sent.append(
+            {
+                "symbol": symbol,
+                "trade_id": self._ids[symbol],
+                "ts": self._stamp - random.choice((0, 5, 5, 2500)),
+                "recv_ts": self._stamp,
+                "price": 0.0 if roll > 0.96 else price,
+                "size": random.choices((1.0, 20.0, 500.0), (90, 5, 5))[0],
+            }
+        )
+        return sent[-1]
+
+    def _encode(self, tick):
+        body = io.BytesIO()
+        schemaless_writer(body, _PARSED, tick)
+        value = _PREFIX + body.getvalue()
+        if self._random.random() < self._damage:
+            return self._random.choice((None, value[:-3], value + b"\0", b"not a tick"))
+        return value

@@ -1,0 +1,62 @@
+"""Runs many seeds on all cores, or replays one and prints its trace."""
+
+import argparse
+import os
+import sys
+import time
+import traceback
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+from tests.simulation.world import World
+
+
+def attempt(seed):
+    world = World(seed)
+    try:
+        world.run()
+    except Exception as error:
+        return seed, f"{type(error).__name__}: {error}", world.timeline.reached
+    return seed, None, world.timeline.reached
+
+
+def replay(seed):
+    world = World(seed)
+    try:
+        world.run()
+        ending, code = f"seed {seed} keeps every promise", 0
+    except Exception:
+        ending, code = traceback.format_exc(), 1
+    print(*world.timeline.trace, ending, sep="\n")
+    return code
+
+
+def sweep(seeds, jobs):
+    began, failures, reached = time.monotonic(), 0, Counter()
+    # A run is one thread's work. The workers read this when they import polars.
+    os.environ["POLARS_MAX_THREADS"] = "1"
+    with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
+        for done, (seed, failure, kinds) in enumerate(pool.map(attempt, seeds, chunksize=5), 1):
+            reached.update(kinds)
+            if failure:
+                failures += 1
+                print(f"make simulate SEED={seed}: {failure}", flush=True)
+            if done % 500 == 0:
+                print(f"{done} of {len(seeds)} seeds", file=sys.stderr)
+    for kind, times in sorted(reached.items()):
+        print(f"{times:9,} {kind}")
+    print(f"{len(seeds):,} seeds, {failures} failed, {time.monotonic() - began:.0f} s")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m tests.simulation.sweep", description=__doc__)
+    parser.add_argument("--seed", type=int, help="replay this one")
+    parser.add_argument("--seeds", type=int, default=10_000, help="how many to run")
+    parser.add_argument("--first", type=int, default=0, help="the seed to begin with")
+    parser.add_argument("--jobs", type=int, help="processes; one a core by default")
+    given = parser.parse_args()
+    if given.seed is not None:
+        sys.exit(replay(given.seed))
+    sys.exit(sweep(range(given.first, given.first + given.seeds), given.jobs))

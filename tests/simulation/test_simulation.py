@@ -1,0 +1,90 @@
+"""The whole gate through seeded faults. `make simulate SEED=n` replays a failure and prints its trace."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from tests.simulation import bugs
+from tests.simulation.history import Broken
+from tests.simulation.host import CHANCES
+from tests.simulation.world import CI_SEEDS, World
+
+SITUATIONS = [
+    *("assign", "revoke", "lost", "rebalance", "cut off from the group", "session expiry"),
+    *("gate added", "gate stopped", "start failed", "rebalance failed", "zombie", "zombie in a transaction"),
+    *("offsets refused: ILLEGAL_GENERATION", "offsets refused: UNKNOWN_MEMBER_ID", "offsets pending"),
+    *("transaction timeout", "transaction ended by init", "producer fenced", "trim"),
+    *("accept", "replay", "discard", "reopen", "retry", "resume", "command refused", "halt"),
+    *("landed by accept", "landed by replay", "landed by retry", "held again", "rejected in a release"),
+    *("release interrupted", "proof read from clean", "quiet slice closed", "whole partition compared"),
+    *("contract reloaded", "contract rolled out", "older gate refused"),
+    *("dedup.duplicate", "dedup.conflict", "dedup.late", "schema.undecodable", "price.above"),
+    *("spike", "usual", "alive", "budget"),
+]
+
+
+@cache
+def reached(seed):
+    try:
+        return World(seed).run().timeline.reached
+    except Exception as error:
+        error.add_note(f"make simulate SEED={seed}")
+        raise
+
+
+@pytest.mark.timeout(900)
+def test_the_promises_hold_on_seeds_that_reach_every_kind_of_fault():
+    total = Counter()
+    for seed in CI_SEEDS:
+        total += reached(seed)
+    assert [kind for kind in (*CHANCES, *SITUATIONS) if not total[kind]] == []
+
+
+def test_a_seed_replays_exactly_in_another_process_with_other_hashes():
+    seed = next(seed for seed in CI_SEEDS if reached(seed)["command refused"] and reached(seed)["zombie"])
+    trace = World(seed).run().timeline.trace
+    for hashes in "12":
+        replay = subprocess.run(
+            [sys.executable, "-m", "tests.simulation.sweep", "--seed", str(seed)],
+            cwd=Path(__file__).parents[2],
+            env={**os.environ, "PYTHONHASHSEED": hashes},
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        assert replay.stdout.splitlines()[:-1] == trace
+
+
+@pytest.mark.parametrize(
+    ("plant", "promise"),
+    [
+        (bugs.offsets_outside_the_transaction, "offsets"),
+        (bugs.state_kept_after_a_lost_commit, "one outcome"),
+        (bugs.state_kept_after_a_revoke, "one outcome"),
+        (bugs.state_outside_the_transaction, "one outcome"),
+        (bugs.release_cursor_not_saved, "one release"),
+        (bugs.command_cursor_not_saved, "one answer"),
+        (bugs.zombie_not_fenced, "one outcome"),
+        (bugs.restore_before_the_last_owner_has_settled, "one outcome"),
+    ],
+)
+def test_the_checks_catch_a_planted_bug(monkeypatch, plant, promise):
+    """By the harm that it does to the topics, and on a seed that passes without it."""
+    plant(monkeypatch)
+    seed = next((seed for seed in CI_SEEDS if broken_promise(seed) == promise), None)
+    assert seed is not None
+    monkeypatch.undo()
+    assert reached(seed)
+
+
+def broken_promise(seed):
+    try:
+        World(seed).run()
+    except Broken as broken:
+        return broken.promise
+    return None

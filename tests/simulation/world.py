@@ -1,0 +1,246 @@
+"""One run: a storm of faults, then calm in which the gates must catch up, then the checks."""
+
+import json
+from contextlib import contextmanager
+from random import Random
+from threading import Event
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import structlog
+from greenlet import greenlet
+
+from tests.simulation import feed
+from tests.simulation.checks import check
+from tests.simulation.history import Broken, History
+from tests.simulation.host import CHANCES, Host, Killed, MemoryConnection
+from tests.simulation.log import Log
+from tests.simulation.operators import Operators
+from tests.simulation.timeline import Timeline
+from tests.simulation.uninterrupted import compare
+from tickgate.errors import InputError, Unreachable
+from tickgate.stream import gate as gate_module
+from tickgate.stream import journal
+from tickgate.stream.gate import Gate
+from tickgate.stream.site import Options
+from tickgate.stream.watchers import Watcher
+
+CI_SEEDS = range(200)
+STORM_SECONDS = 40
+CALM_SECONDS = 120
+"""Every client call takes time, so this bounds the steps of catching up too."""
+_PROPERTIES = {"session.timeout.ms": "2000", "transaction.timeout.ms": "10000"}
+
+
+class Process(Watcher):
+    """A gate, from its start to its end."""
+
+    def __init__(self, world, name):
+        random = world.random
+        self._world = world
+        self.host = Host(world.log, name, world.chances, random.uniform(-1, 1), random.choice((0, 0.1, 1)))
+        self.stop = Event()
+        options = Options(batch_size=random.choice(world.batch_sizes), linger=random.choice((0, 0.02)))
+        with patch.object(gate_module, "secrets", SimpleNamespace(token_hex=lambda _: name)):
+            self.gate = Gate(
+                world.contract, MemoryConnection(self.host, _PROPERTIES), options, [self], self.host
+            )
+        self.greenlet = greenlet(self._run)
+
+    def dropped(self, part):
+        if self._world.chances and part.engine.mind.store.notes("release"):
+            self.host.note("release interrupted")
+
+    def _run(self):
+        world, host = self._world, self.host
+        try:
+            self.gate.run(self.stop)
+            host.note("gate stopped")
+        except Killed:
+            for part in self.gate.partitions.values():
+                self.dropped(part)
+        except Unreachable:
+            # Any other trouble with Kafka must be waited out.
+            if self.gate.site.partition_count and "error in a callback" not in host.suffered:
+                raise
+            host.note("rebalance failed" if self.gate.site.partition_count else "start failed")
+        except InputError as error:
+            if "is older" not in str(error) or self.gate.site.contract is world.contract:
+                raise
+            host.note("older gate refused")
+        finally:
+            host.dead = True
+            world.processes.remove(self)
+        if not self.stop.is_set():
+            world.timeline.later(world.random.uniform(0, 3), world.start_gate)
+
+
+class World:
+    def __init__(self, seed):
+        self.timeline = Timeline(seed)
+        self.random = random = Random(f"world {seed}")
+        self.log = Log(self.timeline)
+        # Each run has only some kinds of fault, so that the common ones do not crowd out the rest.
+        share = random.choice((0.1, 0.25, 0.5))
+        self.chances = {fault: chance for fault, chance in CHANCES.items() if random.random() < share}
+        self.batch_sizes = random.choice(((1, 2, 3), (2, 5), (3, 8, 50), (50,)))
+        self.kinds = [random.choice(list(feed.KINDS))]
+        """Of each version of the contract."""
+        self.attended = random.random() < 0.7
+        """Whether operators give commands and change the contract."""
+        self.processes = []
+        self._feed = feed.Feed(self.log, Random(f"feed {seed}"), random.choice((1, 2, 2, 3)))
+        self._operators = Operators(self.log, Random(f"operators {seed}"))
+        self._started, self._over = 0, False
+
+    @property
+    def contract(self):
+        return feed.contract(self.kinds[-1], len(self.kinds) - 1)
+
+    def run(self):
+        """Raises `Broken` if a promise is."""
+        random = self.random
+        with (
+            self._logs_in_trace(),
+            patch.object(journal, "WHOLE_EVERY", random.choice((2.0, 8.0, 60.0))),
+            patch.object(journal, "_PART_BYTES", random.choice((700, 900_000, 900_000))),
+        ):
+            try:
+                self._storm()
+                caught_up = self._calm()
+            finally:
+                self._kill_all()
+        # Whatever was still open times out, so that it hides nothing from the checks.
+        self.timeline.sleep(12)
+        for number in range(len(self.log.topics[feed.RAW])):
+            history = History(self.log, number)
+            check(history, deduplicated="no dedup" not in self.kinds, caught_up=caught_up)
+            if caught_up:
+                compare(history, self.kinds, self.timeline)
+            self.timeline.reached.update(history.situations())
+        if not caught_up:
+            raise Broken("progress", f"the gates have not caught up {CALM_SECONDS} s after the last fault")
+        return self
+
+    def start_gate(self):
+        if not self._over:
+            self._started += 1
+            process = Process(self, f"gate{self._started}")
+            process.host.tell(
+                f"starts with {self.contract.name}, {process.gate.site.options.batch_size} a batch"
+            )
+            self.processes.append(process)
+            self.timeline.later(0, process.greenlet.switch)
+
+    def _storm(self):
+        random, timeline = self.random, self.timeline
+        timeline.tell("run", f"{self.kinds[0]} contract; faults: {'; '.join(self.chances)}")
+        slow = random.choice((0, 0, 0.1))
+        self.log.marker_delay = lambda: (
+            random.uniform(0, 2) if self.chances and random.random() < slow else 0.002
+        )
+        for _ in range(random.choice((1, 2, 2, 3))):
+            self.start_gate()
+        plan = {
+            self._feed.burst: random.randint(6, 12),
+            self._add_gate: random.randint(0, 2),
+            self._stop_gate: random.randint(0, 2),
+            self._upset_group: random.randint(0, 3),
+            self._operators.act: self.attended * 14,
+            self._change_contract: self.attended * random.choice((0, 0, 1, 2)),
+        }
+        for action, times in plan.items():
+            for _ in range(times):
+                timeline.later(random.uniform(0, STORM_SECONDS), action)
+        timeline.sleep(STORM_SECONDS)
+
+    def _calm(self):
+        self.chances.clear()
+        self.timeline.tell("run", "faults stop")
+        for _ in range(CALM_SECONDS):
+            self.timeline.sleep(1)
+            if not self.processes:
+                self.start_gate()
+            self._operators.look()
+            if self.attended:
+                self._operators.end_halts()
+            if self._caught_up():
+                return self._stop_all()
+        return False
+
+    def _caught_up(self):
+        halted = {halt["partition"] for halt in self._operators.find("halted")}
+        if self._operators.waiting or (halted and self.attended) or "trades.ledger" not in self.log.topics:
+            return False
+        for number, raw in enumerate(self.log.topics[feed.RAW]):
+            entries = self.log.topics["trades.ledger"][number].committed()
+            if not entries or (
+                number not in halted and raw.committed(json.loads(entries[-1].value)["offset"])
+            ):
+                return False
+        return True
+
+    def _stop_all(self):
+        self._over = True
+        for process in self.processes:
+            process.stop.set()
+        for _ in range(CALM_SECONDS):
+            if not self.processes:
+                return True
+            self.timeline.sleep(1)
+        return False
+
+    def _kill_all(self):
+        self._over = True
+        for process in list(self.processes):
+            process.host.dead = True
+            process.greenlet.throw(Killed) if process.greenlet else None
+
+    def _add_gate(self):
+        if len(self.processes) < 3:
+            self.timeline.note("run", "gate added")
+            self.start_gate()
+
+    def _stop_gate(self):
+        if len(self.processes) > 1:
+            self.random.choice(self.processes).stop.set()
+
+    def _upset_group(self):
+        for group in self.log.groups.values():
+            if group.members and self.random.random() < 0.6:
+                member = self.random.choice(list(group.members.values()))
+                member.deaf_until = self.timeline.now + self.random.uniform(2, 9)
+                self.timeline.note("run", "cut off from the group", member.client)
+            else:
+                group.rebalancing = True
+                self.timeline.note("run", "rebalance")
+
+    def _change_contract(self):
+        random = self.random
+        self.kinds.append(random.choice([kind for kind in feed.KINDS if kind != "no dedup"]))
+        how = random.choice(("contract reloaded", "contract rolled out"))
+        self.timeline.note("run", how, f"{self.contract.name}: {self.kinds[-1]}")
+
+        def change(process):
+            if how == "contract reloaded":
+                process.gate.succession.offer(self.contract)
+            elif process in self.processes:
+                process.stop.set()
+                self.start_gate()
+
+        for process in self.processes:
+            self.timeline.later(random.uniform(0, 8), lambda process=process: change(process))
+
+    @contextmanager
+    def _logs_in_trace(self):
+        def trace(_, level, entry):
+            who = next((p.host.name for p in self.processes if p.greenlet is greenlet.getcurrent()), "gate")
+            self.timeline.tell(who, " ".join([entry.pop("event"), *(f"{k}={v}" for k, v in entry.items())]))
+            raise structlog.DropEvent
+
+        before = structlog.get_config()
+        structlog.configure(processors=[trace], wrapper_class=structlog.make_filtering_bound_logger(0))
+        try:
+            yield
+        finally:
+            structlog.configure(**before)
