@@ -4,7 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.support.contracts import make_contract
+from tests.support.contracts import make_contract, make_frame
+from tests.support.gates import BASICS, trade
 from tickgate.columns import FAULT, OFFSET, STAMP
 from tickgate.commands import Command
 from tickgate.gate.engine import Engine
@@ -93,3 +94,12 @@ def test_thousands_of_symbols_trip_at_once_and_one_command_accepts_them(tmp_path
     answer = release.end()
     assert (answer["clean"], answer["missing"], answer["done"]) == (9000, 0, holds)
     assert engine.mind.holds.counts() == {}
+
+
+def test_times_in_the_wrong_unit_spend_the_budget_though_they_are_out_of_session_too(tmp_path):
+    rules = "fields: {side: {nullable: true}}\nbudget: 2 in 10\nrules: {open: {session: XNYS}}\n"
+    contract = make_contract(tmp_path, BASICS + rules)
+    ticks = make_frame(contract, [trade("A", n, ts=1_735_689_600) for n in range(3)])
+    verdicts = Engine(contract).judge(ticks.with_columns(pl.lit(None, pl.String).alias(FAULT)))
+    assert verdicts.violations == {"time.epoch": 3, "open": 3}
+    assert [event["rule"] for event in verdicts.events] == ["budget"]

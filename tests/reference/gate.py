@@ -147,7 +147,9 @@ class Gate:
 
     def _count(self, hearing, case, start):
         terms, tick = self.terms, case.tick
-        normal = {"dedup.duplicate", "dedup.late", "freshness", "session"}
+        normal = {"dedup.duplicate", "dedup.late", "freshness"}
+        if not any(rule.final for rule in case.broke):
+            normal.add("session")
         if tick.get("fault") or normal & {*case.rules, *(rule.kind for rule in case.broke)}:
             return
         if self._covering(hearing, tick):

@@ -58,6 +58,8 @@ class Tally:
         self.own = np.zeros(size, np.bool_)
         """Rejected in its own right, whatever hold is open."""
         self.excused = np.zeros(size, np.bool_)
+        self.unsound = np.zeros(size, np.bool_)
+        """Without a sound symbol, key or time."""
         self.holds: list[Trip] = []
         """The first of each rule and group."""
         self.halts: list[Trip] = []
@@ -90,6 +92,8 @@ class Tally:
         hits = np.flatnonzero(hard)
         if terms.action == "halt" and len(hits):
             self.halts.append(Trip(party, finding, int(hits[finding.rows[hits].argmin()])))
+        if terms.final:
+            self.unsound[finding.rows[hits]] = True
         if terms.excuses:
             self.excused[finding.rows[finding.broken]] = True
         if terms.rejects:

@@ -129,7 +129,12 @@ class Trial:
         self._rejected = self.batch.faulty | row.rejected | (self._dedup != NEW) | stream.rejected
         openers = self._plan_holds()
         if self._live:
-            normal = row.excused | stream.excused | ((self._dedup != NEW) & (self._dedup != CONFLICT))
+            # A time in the wrong unit is outside every session too, which must not excuse it.
+            normal = (
+                (row.excused & ~row.unsound)
+                | stream.excused
+                | ((self._dedup != NEW) & (self._dedup != CONFLICT))
+            )
             self.tallies.append(
                 self._stages.budget(~self.batch.faulty & ~normal & (self._ranks == FREE), self._rejected)
             )
