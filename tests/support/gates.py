@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import polars as pl
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from tests.support.contracts import make_contract
 from tickgate.wire.encode import Encoder
@@ -67,6 +67,8 @@ class Dataset:
         self.admin = AdminClient({"bootstrap.servers": bootstrap, "log_level": 0})
         new = NewTopic(self.topic("raw"), partitions, config=raw_config or {})
         self.admin.create_topics([new])[self.topic("raw")].result()
+        # A message sent to a partition whose leader is still starting can be lost.
+        until(self._has_leaders, what="raw's leaders")
         settings = {"partitioner": "murmur2_random", "enable.idempotence": True, "message.max.bytes": 1 << 25}
         self.producer = Producer({"bootstrap.servers": bootstrap, "log_level": 0, **settings})
         self.gates = []
@@ -78,6 +80,10 @@ class Dataset:
         for gate in self.gates:
             gate.kill()
             gate.wait()
+
+    def _has_leaders(self):
+        asked = {TopicPartition(self.topic("raw"), number): OffsetSpec.latest() for number in range(self.partitions)}
+        return not any(answer.exception() for answer in self.admin.list_offsets(asked, request_timeout=5).values())
 
     def rewrite(self, contract, version="1.0.0", schema=None, files=None):
         text = f"dataset: {self.name}\nversion: {version}\n{contract}"

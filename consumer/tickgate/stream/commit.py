@@ -13,6 +13,7 @@ from tickgate.stream.output import Output
 # Readers of clean wait this long behind a dead gate's transaction, unless a new owner ends it first.
 _DEFAULTS = {"transaction.timeout.ms": 20_000, "queue.buffering.max.messages": 1_000_000}
 _INIT_SECONDS = 3.0
+_MOST_TRIES = 3
 
 
 class Aborted(Exception):
@@ -98,12 +99,13 @@ def _cause(producer: Producer) -> KafkaError | None:
 
 
 def _insist(call: Callable[..., Any], *arguments: Any) -> None:
-    """A call that timed out goes on in the background, so the only safe thing is to ask again."""
-    while True:
+    """A call that timed out goes on in the background, so it can only be asked again, or the producer given up."""
+    for tries in range(1, _MOST_TRIES + 1):
         try:
             call(*arguments)
         except KafkaException as failure:
-            if not failure.args[0].retriable() or failure.args[0].txn_requires_abort():
+            error = failure.args[0]
+            if tries == _MOST_TRIES or not error.retriable() or error.txn_requires_abort():
                 raise
         else:
             return
