@@ -119,6 +119,10 @@ def test_a_follower_goes_on_when_its_topic_appears_widens_or_is_deleted(dataset,
         patch.setattr(cluster, "partitions", unanswered)
         until(lambda: rules() and "no broker" in str(book.vigil.findings(clock.elapsed() + 2000)))
         assert rules() == ["one", "two"]
+        stale = [None]
+        patch.setattr(cluster, "partitions", lambda topic: stale.pop() if stale else 2)
+        until(lambda: rules() and not stale)
+        assert rules() == ["one", "two"]
     data.admin.delete_topics([control])[control].result()
     until(lambda: rules() == [])
     kafka.create_topic(control)
@@ -136,6 +140,7 @@ def test_a_follower_goes_on_when_its_topic_appears_widens_or_is_deleted(dataset,
         "http://hunter2:12/x@127.0.0.1",
         "http://hunter2:12#x@127.0.0.1",
         "http://u:hunter2@127.0.0.1:99999",
+        "http://u:hunter2@127..0.1",
     ],
 )
 def test_a_wrong_url_is_refused_without_being_printed(url):
@@ -159,3 +164,9 @@ def test_a_token_is_read_afresh_and_never_printed(tmp_path):
         token.write_text("hunter2\nhunter2")
         with pytest.raises(Unreachable, match=r"^--token-file must hold one word of ASCII$"):
             node.post([])
+
+
+def test_a_missing_ca_file_is_a_clear_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent.pem"))
+    with pytest.raises(InputError, match="SSL_CERT_FILE"):
+        Alertmanager("https://127.0.0.1:1")

@@ -21,7 +21,10 @@ class Alertmanager:
         if token_file and address.userinfo:
             raise InputError("give Alertmanager's credentials in the URL or in --token-file, not in both")
         self._headers()
-        self._client = httpx.Client(timeout=_TIMEOUT_SECONDS)
+        try:
+            self._client = httpx.Client(timeout=_TIMEOUT_SECONDS)
+        except (OSError, ValueError, ImportError, httpx.InvalidURL):
+            raise InputError("SSL_CERT_FILE or a proxy variable in the environment cannot be used") from None
 
     def post(self, alerts: list[dict[str, Any]]) -> None:
         try:
@@ -53,6 +56,7 @@ class Alertmanager:
 def _address(url: str) -> httpx.URL:
     try:
         address = httpx.URL(url)
+        address.host.encode("idna")
         # An unescaped / ? or # in a password turns the start of it into the host and port.
         whole = b"@" not in address.raw_path and "@" not in address.fragment
         if address.scheme in ("http", "https") and address.host and (address.port or 0) < 65536 and whole:

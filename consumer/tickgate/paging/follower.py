@@ -16,6 +16,7 @@ from tickgate.stream.reading import Reader
 log = structlog.get_logger()
 
 _SURVEY_SECONDS = 1.0
+_MOST_MISSES = 3
 _FIRST_LOOK_BACK_MS = 3_600_000
 
 
@@ -37,6 +38,7 @@ class Follower:
         self._asked = self._survey_at = 0.0
         self._trouble: str | None = None
         self._started = False
+        self._misses = 0
 
     def step(self) -> None:
         """Raises `Denied` if a right is lacking from the start. Any later trouble becomes a page."""
@@ -92,6 +94,10 @@ class Follower:
         """Ask where the topic ends. An answer shows that Kafka is there, which silence on the topic does not."""
         asked, cluster, positions = self._clock.elapsed(), self._cluster, self._reader.positions
         places = [(self._topic, number) for number in range(cluster.partitions(self._topic) or 0)]
+        self._misses = self._misses + 1 if len(places) < len(positions) else 0
+        if 0 < self._misses <= _MOST_MISSES:
+            # One broker's stale metadata must not resolve every page.
+            return
         ends = cluster.ends(places, stable=True)
         behind = [place for place, at in positions.items() if ends.get(place, -1) < at]
         if behind and self._deleted(behind, len(places)):
