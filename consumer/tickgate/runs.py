@@ -24,14 +24,27 @@ class Runs:
     def __init__(self, groups: Ints) -> None:
         # One plain sort of (group, position) is several times faster than a stable argsort.
         packed = np.sort((groups.astype(np.int64, copy=False) << 32) | np.arange(len(groups)))
-        self.order: Ints = packed & 0xFFFFFFFF
-        self.group: Ints = packed >> 32
-        self.is_first: Bools = np.ones(len(groups), np.bool_)
-        np.not_equal(self.group[1:], self.group[:-1], out=self.is_first[1:])
-        self.first: Ints = np.flatnonzero(self.is_first)
-        self.ids: Ints = self.group[self.first]
-        self.sizes: Ints = np.diff(self.first, append=len(groups))
-        self.last: Ints = self.first + self.sizes - 1
+        self._lay_out(packed & 0xFFFFFFFF, packed >> 32)
+
+    @classmethod
+    def single(cls, size: int) -> "Runs":
+        """All ticks in group 0."""
+        runs = cls.__new__(cls)
+        runs._lay_out(np.arange(size), np.zeros(size, np.int64))
+        return runs
+
+    def _lay_out(self, order: Ints, group: Ints) -> None:
+        self.order, self.group = order, group
+        # One more place, which begins no run, marks the end of the last.
+        bounds = np.empty(len(order) + 1, np.bool_)
+        bounds[0] = bounds[-1] = True
+        np.not_equal(group[1:], group[:-1], out=bounds[1:-1])
+        edges = bounds.nonzero()[0]
+        self.is_first: Bools = bounds[:-1]
+        self.first: Ints = edges[:-1]
+        self.last: Ints = edges[1:] - 1
+        self.sizes: Ints = edges[1:] - self.first
+        self.ids: Ints = group[self.first]
 
     def __len__(self) -> int:
         return len(self.order)
@@ -48,7 +61,8 @@ class Runs:
 
     def previous(self, values: Array, carried: Array | float) -> Array:
         """Each tick's predecessor in its run; `carried` stands before the first."""
-        before = np.roll(values, 1)
+        before = np.empty_like(values)
+        before[1:] = values[:-1]
         before[self.first] = carried
         return before
 

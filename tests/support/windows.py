@@ -7,7 +7,7 @@ import numpy as np
 from tickgate.gate.finding import Sight
 from tickgate.gate.store import Store
 from tickgate.gate.windows import Windows
-from tickgate.runs import NEVER
+from tickgate.runs import NEVER, Runs
 
 
 class Feed:
@@ -28,10 +28,19 @@ class Feed:
 
     def sight(self, start, stop):
         rows = np.flatnonzero(self.seen[start:stop])
-        own = (part[start:stop][rows] for part in (self.groups, self.symbols, self.values, self.times))
+        groups, *own = (
+            part[start:stop][rows] for part in (self.groups, self.symbols, self.values, self.times)
+        )
         before = int(self.clock[start - 1]) if start else NEVER
         return Sight(
-            rows, *own, np.arange(start, stop), self.clock[start:stop], self.ends[start:stop] - start, before
+            rows,
+            groups,
+            Runs(groups),
+            *own,
+            np.arange(start, stop),
+            self.clock[start:stop],
+            self.ends[start:stop] - start,
+            before,
         )
 
 

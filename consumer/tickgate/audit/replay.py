@@ -11,13 +11,14 @@ from tickgate.audit.versions import Versions, not_at_hand
 from tickgate.columns import BROKEN_STREAM, FAULT, UNDECODABLE, WHY, WRITER
 from tickgate.contract.contract import Contract
 from tickgate.gate import court
-from tickgate.gate.batch import Batch, Sifter
+from tickgate.gate.batch import Batch
 from tickgate.gate.dedup import keyed_by_symbol
 from tickgate.gate.engine import Engine
 from tickgate.gate.holds import Claim
 from tickgate.gate.orders import obey
 from tickgate.gate.proof import Proof
 from tickgate.gate.release import Release
+from tickgate.gate.sifter import Sifter
 from tickgate.runs import Bools, Ints
 from tickgate.stream import envelope
 from tickgate.stream.messages import Messages, blame

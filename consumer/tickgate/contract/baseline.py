@@ -133,6 +133,7 @@ class Bins:
             self.counts[row, : len(counts)] = counts
             keys.append(_keys(row, edges))
         self._edges = np.concatenate([np.empty(0, np.complex128), *keys])
+        self._own = [*(groups[label][0] for label in labels), np.zeros(0)]
         self._starts = np.append(np.searchsorted(self._edges.real, np.arange(len(labels))), 0)
         self.digest = hashlib.sha256(
             json.dumps(labels).encode() + self._edges.astype("<c16").tobytes()
@@ -140,6 +141,11 @@ class Bins:
 
     def find(self, rows: Ints, values: Floats) -> Ints:
         """Each value's bin in its row."""
+        turns = (rows[1:] != rows[:-1]).nonzero()[0] + 1
+        if len(rows) > 100 * (len(turns) + 1):
+            # Long runs of one group: a search among its own few edges is several times faster.
+            runs = zip(rows[np.append(0, turns)].tolist(), np.split(values, turns), strict=True)
+            return np.concatenate([self._own[row].searchsorted(run) for row, run in runs])
         found: Ints = np.searchsorted(self._edges, _keys(rows, values)) - self._starts[rows]
         return found
 

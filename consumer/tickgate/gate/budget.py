@@ -21,9 +21,8 @@ class Spending:
         self._budget = budget
         self._what = what
 
-    def judge(self, rows: Ints, groups: Ints, rejected: Bools) -> Finding:
+    def judge(self, rows: Ints, runs: Runs, rejected: Bools) -> Finding:
         """Count these rows. The finding names the first reject of each group that is one too many."""
-        runs = Runs(groups)
         before = self._counts.get(runs.ids)["count"]
         recent: dict[int, list[int]] = {}
         over: dict[int, int] = {}

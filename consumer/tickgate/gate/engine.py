@@ -10,12 +10,13 @@ from tickgate.columns import DEPRECATED
 from tickgate.contract.contract import Contract
 from tickgate.contract.kinds.freshness import Freshness
 from tickgate.gate import court
-from tickgate.gate.batch import Batch, Sifter
+from tickgate.gate.batch import Batch
 from tickgate.gate.breaker import Breaker, Breakers, State
 from tickgate.gate.dedup import Memory
 from tickgate.gate.holds import Claim, Cover
 from tickgate.gate.mind import BUDGET, Mind
 from tickgate.gate.saved import Saved
+from tickgate.gate.sifter import Sifter
 from tickgate.gate.slices import MAX_MESSAGES, slice_edges
 from tickgate.gate.structure import Halt
 from tickgate.gate.trial import Hearing
@@ -135,7 +136,6 @@ class Engine:
         for vigil in mind.live.vigils.values():
             party = mind.parties[vigil.rule.id]
             muted = mind.muted(party.id)
-            mind.store.groups(())[""]
             for group, reason in vigil.watch(now).items():
                 if vigil.rule.action == "hold" and (muted is None or group not in muted):
                     hold = mind.holds.undecided(party.per, group)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tickgate.runs import Array, Bools, Ints
+from tickgate.runs import Array, Bools, Ints, Runs
 
 
 @dataclass(frozen=True)
@@ -12,8 +12,9 @@ class Sight:
     """The ticks of a batch that one rule sees, in log order, and the batch around them."""
 
     rows: Ints
-    """Their places in the batch. The next four arrays have one item for each."""
+    """Their places in the batch. The next arrays have one item for each, and `runs` sorts them by group."""
     groups: Ints
+    runs: Runs
     symbols: Ints
     values: Array
     times: Ints

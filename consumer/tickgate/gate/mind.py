@@ -7,13 +7,13 @@ import numpy as np
 from tickgate.contract.kinds.base import Action, RowRule, Rule
 from tickgate.contract.kinds.window import WindowRule
 from tickgate.gate.alerts import Alerts
-from tickgate.gate.batch import Sifter
 from tickgate.gate.breaker import Breakers, State
 from tickgate.gate.budget import Spending
 from tickgate.gate.census import Census
 from tickgate.gate.dedup import Memory
 from tickgate.gate.holds import Holds, Per
 from tickgate.gate.lane import Lane
+from tickgate.gate.sifter import Sifter
 from tickgate.gate.store import Store
 from tickgate.gate.tally import Party, Terms
 from tickgate.runs import NEVER, Ints
@@ -35,6 +35,7 @@ class Mind:
             rule.id: Party(rule.id, rule.owner, rule.per, at) for at, rule in enumerate(sifter.rules)
         }
         self.parties[BUDGET] = Party(BUDGET, contract.owners["rules"], contract.symbol, len(sifter.rules))
+        store.groups(())[""]  # The partition as a whole is group 0.
         self.live = Lane("live", store, sifter.rules, contract.symbol)
         self.holds = Holds(store, breakers, contract)
         self.alerts = Alerts(store, breakers, partition)

@@ -95,13 +95,15 @@ class Probe:
     def _find_repeats(self, hashes: Array) -> Ints:
         """The ticks whose key comes again in the batch, and their runs by key and by key and values."""
         ordered = np.sort(hashes)
-        repeats = np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
-        if len(repeats):
-            by_symbol = self._memory.ring.by_symbol
-            names = [name for name in self._entries if name[0] == "k" or (name == "symbol" and by_symbol)]
-            key = [self._entries[name][repeats] for name in names]
-            self._by_key = Runs(_number(key, len(repeats)))
-            self._by_values = Runs(_number([*key, self._entries["digest"][repeats]], len(repeats)))
+        twice = ordered[1:][ordered[1:] == ordered[:-1]]
+        if not len(twice):
+            return np.zeros(0, np.int64)
+        repeats = np.flatnonzero(twice.take(twice.searchsorted(hashes), mode="clip") == hashes)
+        by_symbol = self._memory.ring.by_symbol
+        names = [name for name in self._entries if name[0] == "k" or (name == "symbol" and by_symbol)]
+        key = [self._entries[name][repeats] for name in names]
+        self._by_key = Runs(_number(key, len(repeats)))
+        self._by_values = Runs(_number([*key, self._entries["digest"][repeats]], len(repeats)))
         return repeats
 
     def _might_be_late(self) -> bool:

@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 
 from tickgate.contract.kinds.base import RowRule, StreamRule
-from tickgate.gate.batch import Batch, as_json, bounded, label
+from tickgate.gate.batch import Batch, as_json
 from tickgate.gate.finding import Finding, Sight
 from tickgate.gate.holds import Per
+from tickgate.gate.labels import labels
 from tickgate.gate.lane import Lane
 from tickgate.gate.mind import Mind
 from tickgate.gate.probe import CONFLICT, DUPLICATE, LATE
@@ -29,20 +30,26 @@ class Stages:
         self._mind, self._batch = mind, batch
         self._terms = partial(mind.terms, may_halt=may_halt)
         self._groups: dict[Per, Ints] = {}
+        self._runs: dict[tuple[Per, bytes | None], Runs] = {}
 
     def groups(self, per: Per) -> Ints:
         """Each tick's group."""
         if per not in self._groups:
             batch, groups = self._batch, self._mind.store.groups(per)
             if not per:
-                self._groups[per] = np.full(len(batch), groups[""])
+                self._groups[per] = np.zeros(len(batch), np.int64)
             elif per in batch.labels:
                 self._groups[per] = groups.number(batch.labels[per])
             else:
-                self._groups[per] = groups.number(
-                    bounded(batch.view.select(label(per, self._mind.contract)).to_series())
-                )
+                self._groups[per] = groups.number(labels(batch.view, per))
         return self._groups[per]
+
+    def _arrange(self, per: Per, rows: Ints) -> Runs:
+        """Most rules see the same ticks, so they share one sort."""
+        key = (per, None if len(rows) == len(self._batch) else rows.tobytes())
+        if key not in self._runs:
+            self._runs[key] = Runs(self.groups(per)[rows]) if per else Runs.single(len(rows))
+        return self._runs[key]
 
     def rows(self, rules: list[RowRule]) -> Tally:
         batch, mind = self._batch, self._mind
@@ -74,17 +81,12 @@ class Stages:
         batch, mind = self._batch, self._mind
         tally = Tally(len(batch))
 
-        @cache
-        def arrange(per: Per, choosy: str) -> tuple[Ints, Runs]:
-            rows = batch.seen_by(choosy, among)
-            runs = Runs(self.groups(per)[rows])
-            return rows[runs.order], runs
-
         for rule in mind.sifter.rules:
             if rule.id in lane.histories or (listen and rule.id in lane.vigils):
-                rows, runs = arrange(rule.per, rule.id if rule.id in batch.sees else "")
-                if not len(rows):
+                if not len(rows := batch.seen_by(rule.id, among)):
                     continue
+                runs = self._arrange(rule.per, rows)
+                rows = runs.order if len(rows) == len(batch) else rows[runs.order]
                 if rule.id in lane.histories:
                     finding = lane.histories[rule.id].judge(rows, runs, batch.values[rule.id])
                 elif now is None:
@@ -129,8 +131,9 @@ class Stages:
             groups, symbols, values, times = (
                 seen if len(rows) == len(batch) else (part[rows] for part in seen)
             )
+            runs = self._arrange(rule.per, rows)
             sight = Sight(
-                rows, groups, symbols, values, times, batch.offsets, clocks[1:], ends, int(clocks[0])
+                rows, groups, runs, symbols, values, times, batch.offsets, clocks[1:], ends, int(clocks[0])
             )
             tally.add(mind.parties[rule_id], windows.judge(sight), self._terms(rule))
         return tally
@@ -139,7 +142,7 @@ class Stages:
         mind = self._mind
         tally = Tally(len(counted))
         if mind.budget and len(rows := np.flatnonzero(counted)):
-            finding = mind.budget.judge(rows, self.groups(mind.contract.symbol)[rows], rejected[rows])
+            finding = mind.budget.judge(rows, self._arrange(mind.contract.symbol, rows), rejected[rows])
             tally.add(
                 mind.parties["budget"], finding, Terms("hold", rejects=False, muted=mind.muted("budget"))
             )

@@ -10,6 +10,8 @@ import polars as pl
 from tickgate.contract.kinds.base import Cell
 from tickgate.runs import Array, Ints
 
+_MANY = 1600
+
 
 class Groups(dict[str, int]):
     """Numbers the labels of symbols, or of other groups. The number of a forgotten one is given out again."""
@@ -29,6 +31,10 @@ class Groups(dict[str, int]):
         return number
 
     def number(self, labels: pl.Series) -> Ints:
+        if len(labels) >= _MANY and labels[: _MANY // 4].n_unique() < _MANY // 8:
+            # Few symbols and many ticks: each label is looked up once.
+            distinct = labels.unique(maintain_order=True)
+            return self.number(distinct)[labels.cast(pl.Enum(distinct)).to_physical().to_numpy()]
         return np.fromiter(map(self.__getitem__, labels.to_list()), np.int64, len(labels))
 
     def forget(self, numbers: Ints) -> None:
@@ -74,8 +80,11 @@ class Table:
 
     def get(self, groups: Ints) -> dict[str, Array]:
         """Copies of these groups' rows."""
-        self._reach(groups)
-        return {name: array[groups] for name, array in self._arrays.items()}
+        try:
+            return {name: array.take(groups, axis=0) for name, array in self._arrays.items()}
+        except IndexError:
+            self._reach(groups)
+            return self.get(groups)
 
     def put(self, groups: Ints, rows: Mapping[str, Array | float]) -> None:
         self.size = max(self.size, self._reach(groups))
@@ -87,7 +96,7 @@ class Table:
         self.put(groups, {name: cell.fill for name, cell in self.cells.items()})
 
     def changes(self, whole: bool) -> dict[str, Any] | None:
-        groups = np.arange(self.size) if whole else np.flatnonzero(self._changed)
+        groups = np.arange(self.size) if whole else self._changed.nonzero()[0]
         self._changed[groups] = False
         return {"cells": self.cells, "groups": groups, "rows": self.get(groups)} if len(groups) else None
 

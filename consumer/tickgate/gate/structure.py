@@ -10,6 +10,7 @@ from tickgate.gate.batch import Batch
 from tickgate.gate.finding import Finding
 from tickgate.gate.mind import Mind
 from tickgate.gate.verdicts import Mark
+from tickgate.runs import Runs
 
 _CROWD = "symbols"
 
@@ -54,7 +55,7 @@ def first_halt(mind: Mind, batch: Batch, marks: list[Mark]) -> tuple[Halt | None
                 halts.append(Halt(int(mark.rows[at]), mark.rule, batch.view[WHY][int(mark.rows[at])], skip))
     spent = None
     if mind.damage:
-        spent = mind.damage.judge(np.arange(len(batch)), np.zeros(len(batch), np.int64), damaged)
+        spent = mind.damage.judge(np.arange(len(batch)), Runs.single(len(batch)), damaged)
         for row in spent.rows.tolist():
             reason = f"{spent.reason(0)}; the last: {batch.view[WHY][row]}"
             halts.append(Halt(row, UNDECODABLE, reason, UNDECODABLE))

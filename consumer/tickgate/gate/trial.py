@@ -46,8 +46,10 @@ class Trial:
         self._mind, self.batch, self._hearing = mind, batch, hearing
         self._live = hearing.kind == "live"
         self._stages = Stages(mind, batch, may_halt=self._live)
-        sizes = np.diff(edges)
-        self.starts, self._ends = np.repeat(edges[:-1], sizes), np.repeat(edges[1:] - 1, sizes)
+        self.starts = self._ends = edges[:-1]
+        if len(self.starts) < len(batch):
+            sizes = np.diff(edges)
+            self.starts, self._ends = np.repeat(edges[:-1], sizes), np.repeat(edges[1:] - 1, sizes)
         self.halt: Halt | None = None
         """A halt before the first tick. If there is one, nothing was judged."""
         self.holds: list[tuple[Trip, Claim]] = []

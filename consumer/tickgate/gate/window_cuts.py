@@ -54,7 +54,7 @@ class Cuts:
 
 def by_count(sight: Sight, size: int, carried: Callable[[Ints], Ints]) -> Cuts:
     """`carried` gives the ticks that groups have had since their last judged window."""
-    runs = Runs(sight.groups)
+    runs = sight.runs
     before = carried(runs.ids) % size
     if (before + runs.sizes < size).all():
         return Cuts(runs.ids, runs.sizes, runs.order, NONE, NONE, NONE)
@@ -65,7 +65,7 @@ def by_count(sight: Sight, size: int, carried: Callable[[Ints], Ints]) -> Cuts:
 
 
 def by_slice(sight: Sight) -> Cuts:
-    runs = Runs(sight.groups)
+    runs = sight.runs
     ends = sight.slice_ends[sight.rows[runs.order]]
     last = np.flatnonzero(np.roll(runs.is_first | (ends != np.roll(ends, 1)), -1))
     return Cuts(runs.ids, runs.sizes, runs.order, runs.run[last], runs.rank[last] + 1, ends[last])
@@ -81,7 +81,7 @@ def by_time(sight: Sight, size: int, table: Table, with_gaps: bool) -> Cuts:
         groups = np.concatenate([groups, marked])
         rows = np.concatenate([rows, np.full(len(marked), len(sight.clock) - 1)])
         own = np.concatenate([own, np.full(len(marked), NEVER)])
-    runs = Runs(groups)
+    runs = Runs(groups) if end > start else sight.runs
     own = own[runs.order]
     memory = table.get(runs.ids)
     phase = memory["phase"]

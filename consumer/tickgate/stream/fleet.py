@@ -1,5 +1,6 @@
 """The gates of one process, a thread for each dataset, and the signals that steer them."""
 
+import gc
 import os
 import signal
 import time
@@ -18,10 +19,14 @@ log = structlog.get_logger()
 
 _WATCH_SECONDS = 1.0
 _STOP_SECONDS = 25.0
+_ALLOCATIONS = 200_000
 
 
 def run_all(gates: list[tuple[Gate | Shadow, Reloader]]) -> None:
     """Returns when all have stopped. One that fails stops the others, and its error is raised."""
+    # Each batch allocates tens of thousands of messages, which would set the collector off again and again.
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS)
     stop = Event()
     signals: list[int] = []
 

@@ -1,7 +1,7 @@
 """The state topic's format: one entry of changes per commit, now and then a whole copy, and when to trim.
 
-An entry is MessagePack, cut into records whose key is `<format>/<part>/<parts>`. A numpy array is extension 1: its
-type, shape and little-endian bytes, packed likewise.
+An entry is MessagePack, cut into records whose key is `<format>/<part>/<parts>`. A numpy array is a map from the
+bytes `array` to its type (with the byte order), shape and content.
 """
 
 from collections import deque
@@ -18,7 +18,8 @@ from tickgate.gate.saved import Saved
 FORMAT = 1
 WHOLE_EVERY = 60.0
 _PART_BYTES = 900_000
-_ARRAY = 1
+# No name or label is bytes, so none can be taken for this.
+_ARRAY = b"array"
 
 
 class Journal:
@@ -53,7 +54,7 @@ class Journal:
             self._parts.append(record.value() or b"")
         if len(self._parts) == parts:
             try:
-                changes = msgpack.unpackb(b"".join(self._parts), ext_hook=_unpack)
+                changes = msgpack.unpackb(b"".join(self._parts), object_hook=_unpack)
                 self.saved.add(changes)
             except (ValueError, KeyError, TypeError) as error:
                 raise InputError(f"the state at {place} is damaged: {error!r}") from None
@@ -93,11 +94,18 @@ class Journal:
 
 def _pack(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        little = value.astype(value.dtype.newbyteorder("<"), copy=False)
-        return msgpack.ExtType(_ARRAY, msgpack.packb([little.dtype.str, little.shape, little.tobytes()]))
+        return {
+            _ARRAY: [
+                value.dtype.str,
+                value.shape,
+                np.ascontiguousarray(value).reshape(-1).view(np.uint8).data,
+            ]
+        }
     return value.item()
 
 
-def _unpack(code: int, packed: bytes) -> Any:
-    dtype, shape, content = msgpack.unpackb(packed)
+def _unpack(mapping: dict[Any, Any]) -> Any:
+    if _ARRAY not in mapping:
+        return mapping
+    dtype, shape, content = mapping[_ARRAY]
     return np.frombuffer(content, dtype).reshape(shape)

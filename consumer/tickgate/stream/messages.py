@@ -78,7 +78,7 @@ class Messages:
         any_headers = any(self.headers)
         frame = decoder.decode(self.values, self.headers if any_headers else None)
         stamps = pl.Series(STAMP, self.stamps, pl.Int64)
-        if len(self) and min(self.stamps) < 0:
+        if (stamps.to_numpy() < 0).any():
             stamps = stamps.set(stamps < 0, None)
         frame = frame.hstack([pl.Series(OFFSET, self.offsets, pl.Int64), stamps])
         if any_headers and any(lost := [headers is _UNREADABLE for headers in self.headers]):

@@ -8,8 +8,9 @@ from confluent_kafka import Message
 
 from tickgate.commands import Selection
 from tickgate.contract.contract import Contract
-from tickgate.gate.batch import Batch, Sifter
+from tickgate.gate.batch import Batch
 from tickgate.gate.release import selected
+from tickgate.gate.sifter import Sifter
 from tickgate.stream import envelope
 from tickgate.stream.clock import iso
 from tickgate.stream.cluster import Cluster

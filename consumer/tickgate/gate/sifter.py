@@ -1,0 +1,109 @@
+"""Makes batches: everything about a frame of ticks that needs no memory."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from tickgate.columns import FAULT, INGEST, OFFSET, STAMP, TIME
+from tickgate.contract.contract import Contract
+from tickgate.contract.kinds.base import RowRule, StreamRule
+from tickgate.contract.kinds.silence import Silence
+from tickgate.contract.kinds.window import WindowRule
+from tickgate.gate.batch import DEDUP, Batch
+from tickgate.gate.dedup import keyed_by_symbol
+from tickgate.gate.digest import digest, words
+from tickgate.gate.labels import labels
+from tickgate.runs import NEVER, Array, Bools, Ints
+
+_LAST_STAMP = 9 * 10**12
+
+
+class Sifter:
+    """It has no memory, so one serves every partition."""
+
+    def __init__(self, contract: Contract, without: Mapping[str, str]) -> None:
+        self.contract = contract
+        self.without = without
+        """The rules that are not run, and why."""
+        self.rules = [rule for rule in contract.rules if rule.id not in without]
+        self._groupings = {contract.symbol, *(rule.per for rule in self.rules)} - {()}
+        self._fields = contract.schema.dtypes.names()
+        self._row_rules = [
+            (rule, rule.broken.alias(f"broken {rule.id}")) for rule in self.rules if isinstance(rule, RowRule)
+        ]
+        applies = {rule.id: rule.applies for rule in self.rules} | {
+            DEDUP: contract.dedup and contract.dedup.applies
+        }
+        self._asked = [
+            *(sees.alias(f"sees {name}") for name, sees in applies.items() if sees is not None),
+            *(r.value.alias(f"values {r.id}") for r in self.rules if isinstance(r, StreamRule | WindowRule)),
+        ]
+
+    def sift(self, frame: pl.DataFrame) -> Batch:
+        view = self.contract.view(frame)
+        columns = set(view.columns)
+        doubted = [
+            broken
+            for rule, broken in self._row_rules
+            if (rule.needs is None or rule.needs in columns) and not rule.cannot_break(view)
+        ]
+        found: dict[str, dict[str, pl.Series]] = {"broken": {}, "sees": {}, "values": {}}
+        if asked := [*doubted, *self._asked]:
+            for column in view.select_seq(OFFSET, *asked).get_columns()[1:]:
+                part, _, name = column.name.partition(" ")
+                found[part][name] = column
+        times, stamps, faults = _filled(view[TIME], 0), _filled(view[STAMP], -1), view[FAULT]
+        sees = {name: column.to_numpy() for name, column in found["sees"].items() if not column.all()}
+        values = self._values(found["values"], sees)
+        for rule in self.rules:
+            if rule.during and not isinstance(rule, Silence):
+                sees[rule.id] = rule.during.contains(times) & sees.get(rule.id, True)
+        return Batch(
+            view,
+            self._fields,
+            view[OFFSET].to_numpy(),
+            times,
+            _filled(view[INGEST], NEVER),
+            np.where(stamps < 0, NEVER, np.minimum(stamps, _LAST_STAMP) * 10**6),
+            faults.is_not_null().to_numpy() if faults.count() else np.zeros(len(view), np.bool_),
+            {per: labels(view, per) for per in self._groupings},
+            {name: column.to_numpy() for name, column in found["broken"].items() if column.any()},
+            sees,
+            values,
+            self._keys(view),
+        )
+
+    def _values(self, columns: dict[str, pl.Series], sees: dict[str, Bools]) -> dict[str, Array]:
+        """Takes from `sees` the ticks that a stream rule has no value for. A window counts those too."""
+        values = {}
+        for rule in self.rules:
+            if isinstance(rule, WindowRule):
+                values[rule.id] = columns[rule.id].to_numpy()
+            elif isinstance(rule, StreamRule):
+                column = columns[rule.id]
+                known = np.isfinite(values.setdefault(rule.id, _filled(column, 0)))
+                if column.has_nulls():
+                    known &= column.is_not_null().to_numpy()
+                if not known.all():
+                    sees[rule.id] = known & sees.get(rule.id, True)
+        return values
+
+    def _keys(self, view: pl.DataFrame) -> dict[str, Array]:
+        dedup = self.contract.dedup
+        if dedup is None:
+            return {}
+        # The symbol's number stands for its fields.
+        numbered = self.contract.symbol if keyed_by_symbol(self.contract) else ()
+        keys = {
+            f"k {name} {place}": word
+            for name in dedup.key
+            if name not in numbered
+            for place, word in enumerate(words(view[name]))
+        }
+        compared = (view[name] for name in dedup.compared if name not in dedup.key)
+        return {**keys, "digest": digest(compared, len(view))}
+
+
+def _filled(column: pl.Series, blank: int) -> Ints:
+    return (column.fill_null(blank) if column.has_nulls() else column).to_numpy()
