@@ -1,13 +1,13 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 
-.PHONY: demo test lint bench simulate
+.PHONY: demo test lint bench chaos simulate
 
 demo: .venv/.run
 	$(BIN)/tickgate demo
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -15,7 +15,10 @@ lint: .venv/.dev
 	$(BIN)/mypy
 
 bench: .venv/.dev
-	$(BIN)/python -m bench
+	$(BIN)/python -m bench $(ARGS)
+
+chaos: .venv/.dev
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 simulate: .venv/.dev
 	$(BIN)/python -m tests.simulation.sweep $(if $(SEED),--seed $(SEED))

@@ -1,4 +1,5 @@
 import os
+import pickle
 from contextlib import ExitStack
 
 import pytest
@@ -16,16 +17,33 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.kafka)
 
 
-class Borrowed(Cluster):
-    """A broker that is running already, which saves the wait for one."""
+_SHARED = pytest.StashKey[Cluster]()
 
-    def __init__(self, bootstrap):
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    """Tests that run side by side share one broker."""
+    config = node.config
+    if missing_tools() or os.environ.get("TICKGATE_TEST_BROKER"):
+        return
+    if _SHARED not in config.stash:
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        config.stash[_SHARED] = stack.enter_context(Cluster(secure=True, heap="768m"))
+    cluster = config.stash[_SHARED]
+    node.workerinput["kafka"] = pickle.dumps((cluster.bootstrap, cluster.secure))
+
+
+class Borrowed(Cluster):
+    """A broker that is running already."""
+
+    def __init__(self, bootstrap, secure=None):
         super().__init__(nodes=0)
-        self.bootstrap = bootstrap
+        self.bootstrap, self._secure = bootstrap, secure
 
     @property
     def secure(self):
-        pytest.skip("TICKGATE_TEST_BROKER has no SASL_SSL listener")
+        return self._secure or pytest.skip("TICKGATE_TEST_BROKER has no SASL_SSL listener")
 
 
 @pytest.fixture(scope="session")
@@ -36,13 +54,15 @@ def java():
 
 
 @pytest.fixture(scope="session")
-def kafka(java):
+def kafka(java, request):
     """One real broker for the whole run, so give your topics and groups names of their own."""
     if bootstrap := os.environ.get("TICKGATE_TEST_BROKER"):
         yield Borrowed(bootstrap)
-        return
-    with Cluster(secure=True) as cluster:
-        yield cluster
+    elif shared := getattr(request.config, "workerinput", {}).get("kafka"):
+        yield Borrowed(*pickle.loads(shared))
+    else:
+        with Cluster(secure=True) as cluster:
+            yield cluster
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ class Sifter:
             (rule, rule.broken.alias(f"broken {rule.id}")) for rule in self.rules if isinstance(rule, RowRule)
         ]
         applies = {rule.id: rule.applies for rule in self.rules} | {
-            DEDUP: contract.dedup and contract.dedup.applies
+            DEDUP: contract.dedup.applies if contract.dedup else None
         }
         self._asked = [
             *(sees.alias(f"sees {name}") for name, sees in applies.items() if sees is not None),

@@ -34,7 +34,7 @@ class Groups(dict[str, int]):
         if len(labels) >= _MANY and labels[: _MANY // 4].n_unique() < _MANY // 8:
             # Few symbols and many ticks: each label is looked up once.
             distinct = labels.unique(maintain_order=True)
-            return self.number(distinct)[labels.cast(pl.Enum(distinct)).to_physical().to_numpy()]
+            return self.number(distinct).take(labels.cast(pl.Enum(distinct)).to_physical().to_numpy())
         return np.fromiter(map(self.__getitem__, labels.to_list()), np.int64, len(labels))
 
     def forget(self, numbers: Ints) -> None:

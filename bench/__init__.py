@@ -1,0 +1,1 @@
+"""`make bench`: the gate beside its peers, on one real broker and the same ticks."""

@@ -1,0 +1,52 @@
+"""Runs the benchmarks. It needs Linux, Java, Maven and the machine to itself."""
+
+import argparse
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from bench import files, latency, throughput
+from bench.report import Report
+from bench.rig import Rig
+from tests.support.shared import ticks_path
+from tickgate.observe.log import configure
+
+SECTIONS = {
+    section.__name__: section
+    for section in (
+        throughput.ceiling,
+        throughput.peers,
+        throughput.feeds,
+        throughput.keys,
+        latency.latency,
+        latency.release,
+        latency.recovery,
+        files.files,
+    )
+}
+
+parser = argparse.ArgumentParser("python -m bench", description=__doc__)
+parser.add_argument(
+    "sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; default: all"
+)
+parser.add_argument(
+    "--ticks", type=Path, default=ticks_path("binance_trades"), help="trades that fit registry/trades"
+)
+parser.add_argument(
+    "--scale", type=float, default=1, help="a factor on the numbers of ticks, for a quick try"
+)
+arguments = parser.parse_args()
+if unknown := set(arguments.sections) - SECTIONS.keys():
+    parser.error(f"there is no section {unknown.pop()}")
+if not arguments.ticks.is_file():
+    parser.error("name a file of trades that pass registry/trades: make bench ARGS='--ticks FILE'")
+
+configure()
+report = Report()
+with ExitStack() as stack:
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tickgate-bench-")))
+    rig = Rig(stack, folder, arguments.ticks.absolute(), arguments.scale)
+    for name in arguments.sections or SECTIONS:
+        report.heading(f"{name}: {SECTIONS[name].__doc__}")
+        SECTIONS[name](rig, report)
+report.heading(f"Missed: {'; '.join(report.missed)}" if report.missed else "Every target was met.")
