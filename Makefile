@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 
-.PHONY: demo test lint bench chaos simulate
+.PHONY: demo test lint bench chaos soak simulate
 
 demo: .venv/.run
 	$(BIN)/tickgate demo
@@ -19,6 +19,9 @@ bench: .venv/.dev
 
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+soak: .venv/.dev
+	$(BIN)/python -m tests.chaos.soak
 
 simulate: .venv/.dev
 	$(BIN)/python -m tests.simulation.sweep $(if $(SEED),--seed $(SEED))
