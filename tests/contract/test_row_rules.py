@@ -219,7 +219,7 @@ def test_a_symbol_of_several_fields_is_looked_up_whole(tmp_path):
         ("symbol,high\nA,1,2\n", "r.csv:2: 3 cells"),
         ("symbol,high\n,1\n", "r.csv:2: the symbol is empty"),
         ("symbol,high\n", "no rows"),
-        ("symbol,high,high\nA,1,2\n", "two columns"),
+        ("symbol,high,high\nA,1,2\n", "r.csv:1: 2 columns are named 'high'"),
         (b"symbol\nA\n\xe9\n", "r.csv:3: this is not UTF-8"),
     ],
 )

@@ -12,6 +12,10 @@ from tickgate.errors import ContractError
 
 MAX_FIELDS = 2000
 MAX_DEPTH = 16
+MAX_SYMBOLS = 100_000
+"""Of all enums together, each counted wherever it is used."""
+MAX_FIXED = 4096
+"""A null costs a frame as many bytes as a value."""
 
 _PRIMITIVES = {"boolean", "int", "long", "float", "double", "string", "bytes"}
 _CARRIERS = {
@@ -54,7 +58,7 @@ class _Resolver:
     def __init__(self) -> None:
         self._named: dict[str, tuple[Mapping[str, Any], str]] = {}
         self._open: set[str] = set()
-        self._count = 0
+        self._count = self._symbols = 0
 
     def type(self, node: Any, path: str, namespace: str, depth: int) -> Type:
         if depth > MAX_DEPTH:
@@ -89,8 +93,13 @@ class _Resolver:
             raise SchemaError(f"field '{path}' makes the type {full} recursive, which a frame cannot hold")
         self._named[full] = (node, namespace)
         if node["type"] == "enum":
+            self._symbols += len(node["symbols"])
+            if self._symbols > MAX_SYMBOLS:
+                raise SchemaError(f"the schema has more than {MAX_SYMBOLS:,} enum symbols")
             return Type("enum", symbols=tuple(node["symbols"]))
         if node["type"] == "fixed":
+            if node["size"] > MAX_FIXED:
+                raise SchemaError(f"field '{path}' is a fixed of more than {MAX_FIXED:,} bytes: use bytes")
             return _with_logical(Type("fixed", size=node["size"]), node, path)
         self._open.add(full)
         fields: dict[str, Field] = {}

@@ -15,6 +15,8 @@ from tickgate.errors import ContractError, InputError
 MAX_CONTRACT_BYTES = 256 * 2**10
 MAX_FILE_BYTES = 64 * 2**20
 MAX_VALUES = 50_000
+MAX_CHARACTERS = 1_000_000
+"""Like the values, counted with aliases expanded."""
 MAX_DEPTH = 20
 MAX_ODCS_DEPTH = 48
 """An ODCS file holds its schema, at two levels for each of the schema's."""
@@ -111,7 +113,7 @@ class _Builder:
     def __init__(self, document: Document, yaml: YAML) -> None:
         self._document = document
         self._yaml = yaml
-        self._count = 0
+        self._count = self._characters = 0
 
     def build(self, node: Node, place: Place) -> Any:
         self._spend(place, len(place))
@@ -147,6 +149,7 @@ class _Builder:
                 raise ContractError(f"{at}: a key must be plain text")
             if key.tag == f"{_TAG}merge":
                 for source in value.value if isinstance(value, SequenceNode) else [value]:
+                    self._spend(place, depth)
                     merged = self._entries(source, place, depth + 1) | merged
             elif (name := self._text(key, place)) in own:
                 raise ContractError(
@@ -157,9 +160,10 @@ class _Builder:
         return merged | own
 
     def _scalar(self, node: Node, place: Place) -> Any:
+        text = self._text(node, place)
         kind = str(node.tag).removeprefix(_TAG)
         if kind in ("str", "timestamp", "value", "merge"):
-            return self._text(node, place)
+            return text
         if kind not in ("null", "bool", "int", "float"):
             raise self._document.error(
                 place, f"the tag {node.tag} is not allowed; put text with a ! first in quotes"
@@ -167,11 +171,18 @@ class _Builder:
         if kind != "null":
             self._document.written[place] = node.value
         try:
-            return self._yaml.constructor.construct_object(node)
+            value = self._yaml.constructor.construct_object(node)
+            str(value)  # Python reads a hexadecimal number of any length, and then refuses to print it
+            return value
         except (ValueError, LookupError):
             raise self._document.error(place, f"'{node.value[:50]}' is not a usable {kind}") from None
 
     def _text(self, node: Node, place: Place) -> str:
+        self._characters += len(node.value)
+        if self._characters > MAX_CHARACTERS:
+            raise self._document.error(
+                place[:2], f"more than {MAX_CHARACTERS:,} characters, with aliases expanded"
+            )
         try:  # JSON escapes a character beyond U+FFFF as two halves
             return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeDecodeError:

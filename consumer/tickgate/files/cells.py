@@ -8,6 +8,7 @@ import polars as pl
 
 from tickgate.columns import MISSING, MISTYPED
 from tickgate.contract.schema import Field
+from tickgate.contract.text.numbers import decimal_mark as decimal_mark
 from tickgate.files import spelling as spell
 from tickgate.files.jsonlines import Number, parse, written
 from tickgate.files.spelling import Spelling, only
@@ -197,20 +198,6 @@ def values_of(records: list[Any], field: Field) -> list[Any]:
             for record, value in zip(records, values, strict=True)
         ]
     return values
-
-
-def decimal_mark(numbers: pl.Series) -> str | None:
-    """The mark that these cells show beyond doubt, if they show one and not the other."""
-    bare = numbers.str.strip_chars()
-    shown = [
-        mark
-        for mark in ".,"
-        if (
-            bare.str.contains(rf"^[+-]?\d[\d.,\s']*[{mark}]\d+$")
-            & ~bare.str.contains(rf"^[+-]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+$")
-        ).any()
-    ]
-    return shown[0] if len(shown) == 1 else None
 
 
 def _column(field: Field, values: pl.Series, seen: pl.Series) -> Column:

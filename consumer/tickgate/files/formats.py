@@ -5,11 +5,12 @@ from pathlib import Path
 
 import polars as pl
 
+from tickgate.contract.text.lines import line_blocks, reading
 from tickgate.errors import InputError
 from tickgate.files.avro import AvroTable
 from tickgate.files.delimited import CsvTable
 from tickgate.files.jsonlines import JsonLinesTable
-from tickgate.files.table import Format, Table, line_blocks, reading
+from tickgate.files.table import Format, Table
 from tickgate.files.typed import TypedTable, open_parquet
 
 Source = Path | str | pl.DataFrame | pl.LazyFrame

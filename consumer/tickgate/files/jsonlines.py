@@ -7,8 +7,9 @@ from typing import Any
 
 import polars as pl
 
+from tickgate.contract.text.lines import NOT_UTF8, is_text, line_blocks, line_frame
 from tickgate.errors import InputError
-from tickgate.files.table import CHUNK_ROWS, NOT_UTF8, Chunk, Table, is_text, line_blocks, line_frame
+from tickgate.files.table import CHUNK_ROWS, Chunk, Table
 
 MAX_DEPTH = 64
 

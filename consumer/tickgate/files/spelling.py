@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import polars as pl
 
 from tickgate.contract.schema import Type
+from tickgate.contract.text.numbers import plain_number as plain_number
 from tickgate.errors import InputError
 
 PER_SECOND: dict[str, int] = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -42,19 +43,6 @@ class Spelling:
                 pl.Series(["0"]).str.to_datetime(self.time_format, strict=False)
         except pl.exceptions.PolarsError as error:
             raise InputError(f"--time-format: {str(error).splitlines()[0]}") from None
-
-
-def plain_number(text: pl.Series, mark: str) -> pl.Series:
-    """Numbers without their thousands marks, and with a point as the decimal mark."""
-    if mark == "." and not text.str.contains("[, \u00a0\u202f']").any():
-        return text
-    cell = pl.col("cell")
-    groups = "[" + {".": ",", ",": "."}[mark] + " \u00a0\u202f']"
-    grouped = cell.str.contains(rf"^[+-]?[1-9]\d{{0,2}}(?:{groups}\d{{3}})+(?:[{mark}]\d*)?$")
-    bare = pl.when(grouped).then(cell.str.replace_all(groups, "")).otherwise(cell)
-    if mark == ",":
-        bare = pl.when(~bare.str.contains(".", literal=True)).then(bare.str.replace(",", ".", literal=True))
-    return text.to_frame("cell").select(bare).to_series()
 
 
 def integers(text: pl.Series, dtype: pl.DataType) -> pl.Series:

@@ -17,6 +17,7 @@ from tickgate.stream.commit import Aborted, Committer, Lost
 from tickgate.stream.connection import Connection
 from tickgate.stream.desk import Desk
 from tickgate.stream.output import Output
+from tickgate.stream.oversize import oversize
 from tickgate.stream.partition import Partition, remembers
 from tickgate.stream.pulse import Pulse
 from tickgate.stream.restore import check_partition_count, restore
@@ -253,6 +254,8 @@ class Gate:
         if error.code() in _REBALANCE:
             log.debug("aborted for a rebalance", error=error.name())
             return
+        if error.code() == KafkaError.MSG_SIZE_TOO_LARGE and (why := oversize(self._pending)):
+            raise TickgateError(why)
         if error.code() in _REFUSALS:
             places = ", ".join(
                 f"{out.contract.topics.raw}/{out.partition} before {out.offset}" for out in self._pending

@@ -44,6 +44,11 @@ def ensure(cluster: Cluster, topics: Topics, clock: Clock) -> int:
         raise InputError(
             f"{topics.raw} is compacted, so ticks could vanish unjudged: set cleanup.policy=delete"
         )
+    if int(raw["max.message.bytes"]) > MAX_MESSAGE_BYTES:
+        raise InputError(
+            f"{topics.raw} takes larger messages than the gate can pass on: "
+            f"set max.message.bytes to {MAX_MESSAGE_BYTES} or less"
+        )
     for role, wanted in _settings(raw).items():
         topic = asdict(topics)[role]
         found = cluster.partitions(topic)

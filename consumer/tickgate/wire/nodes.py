@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from tickgate.contract.avro import MAX_SYMBOLS
+
 MAX_DEPTH = 32
 MAX_NODES = 10_000
 
@@ -75,7 +77,7 @@ def parse(avro: Any, references: Iterable[Any] = ()) -> Node:
         for reference in references:
             parser.node(reference, "", 0)
         return parser.node(avro, "", 0)
-    except (KeyError, TypeError, AttributeError, ValueError) as error:
+    except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
         raise BadSchema(f"it is not valid Avro ({type(error).__name__}: {error})") from error
 
 
@@ -85,7 +87,7 @@ class _Parser:
     def __init__(self) -> None:
         self._named: dict[str, tuple[Any, str]] = {}
         self._open: dict[str, Node] = {}
-        self._count = 0
+        self._count = self._symbols = 0
 
     def node(self, json: Any, space: str, depth: int) -> Node:
         self._count += 1
@@ -117,6 +119,9 @@ class _Parser:
             return Node("recursion", target=self._open[full])
         self._named[full] = (json, space)
         if json["type"] == "enum":
+            self._symbols += len(json["symbols"])
+            if self._symbols > MAX_SYMBOLS:
+                raise BadSchema(f"it has over {MAX_SYMBOLS:,} enum symbols")
             return Node("enum", names=_distinct(json["symbols"]))
         if json["type"] == "fixed":
             if not 0 <= (size := int(json["size"])) < 1 << 31:

@@ -1,0 +1,144 @@
+"""A reference table's file as typed columns."""
+
+import gzip
+import io
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+import polars as pl
+
+from tickgate.contract.document import MAX_FILE_BYTES, read_bytes
+from tickgate.contract.text.delimited import Delimited
+from tickgate.contract.text.header import fold
+from tickgate.contract.text.lines import GZIP, reading
+from tickgate.contract.text.numbers import decimal_mark, plain_number
+from tickgate.errors import ContractError, InputError
+
+MAX_ROWS = 1_000_000
+MAX_CELLS = 10_000_000
+
+_INTEGER = r"[+-]?(0|[1-9][0-9]*)"
+_SHAPES: tuple[tuple[str, pl.DataType], ...] = (
+    (_INTEGER, pl.Int64()),
+    (rf"({_INTEGER}(\.[0-9]*)?|[+-]?\.[0-9]+)([eE][+-]?[0-9]+)?", pl.Float64()),
+    (r"[0-9]{4}-[0-9]{2}-[0-9]{2}", pl.Date()),
+)
+
+
+def read_table(path: Path, symbol: Collection[str]) -> tuple[pl.DataFrame, list[int] | None]:
+    """The table, with the symbol's columns named as their fields; and each row's line, if it is text."""
+    content = read_bytes(path, "reference")
+    if content.startswith(b"PAR1") or path.suffix.lower() in (".parquet", ".pq"):
+        return _with_symbol(_parquet(content, path), symbol, f"{path}:1"), None
+    try:
+        return _csv(_unpacked(content, path), path, symbol)
+    except InputError as error:
+        raise ContractError(str(error).replace(f"{path}, line ", f"{path}:", 1)) from None
+
+
+def _with_symbol(table: pl.DataFrame, symbol: Collection[str], place: str) -> pl.DataFrame:
+    for name in symbol:
+        if name in table.columns:
+            continue
+        fits = [column for column in table.columns if fold(column) == fold(name) and column not in symbol]
+        if not fits:
+            raise ContractError(f"{place}: no column '{name}' for the symbol, only {table.columns[:30]}")
+        if len(fits) > 1:
+            raise ContractError(
+                f"{place}: columns {fits[0]!r} and {fits[1]!r} could both be {name}; rename one"
+            )
+        table = table.rename({fits[0]: name})
+    return table
+
+
+def _refuse_size(path: Path, rows: int = 0, columns: int = 0, size: int = 0) -> None:
+    if rows > MAX_ROWS or rows * columns > MAX_CELLS:
+        raise ContractError(
+            f"{path}: over {MAX_ROWS:,} rows or {MAX_CELLS:,} cells, the limit for a reference table"
+        )
+    if size > MAX_FILE_BYTES:
+        raise ContractError(f"{path}: unpacks to more than the limit of {MAX_FILE_BYTES:,} bytes")
+
+
+def _unpacked(content: bytes, path: Path) -> bytes:
+    if content.startswith(GZIP):
+        with reading(path):
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_FILE_BYTES + 1)
+        _refuse_size(path, size=len(content))
+    return content
+
+
+def _csv(content: bytes, path: Path, symbol: Collection[str]) -> tuple[pl.DataFrame, list[int]]:
+    file = Delimited(path, symbol, content)
+    _refuse_size(path, max(map(content.count, b"\n\r")) - file.header.line, len(file.schema))
+    parts = [file.schema.to_frame()]
+    lines: list[int] = []
+    for rows in file.rows(100_000):
+        for line, why in rows.lines.drop_nulls("why").select("line", "why").iter_rows():
+            raise ContractError(f"{path}:{line}: {re.sub('^is ', 'this is ', why.removeprefix('has '))}")
+        parts.append(rows.cells)
+        lines += rows.lines["line"].to_list()
+    table = pl.concat(parts).select(pl.all().str.strip_chars().replace("", None))
+    table = _with_symbol(table, symbol, f"{path}:{file.header.line}")
+    facts = [column for column in table if column.name not in symbol]
+    mark = decimal_mark(pl.concat(facts)) if facts else None
+    return table.with_columns(_typed(_numbers(column, mark, path, lines)) for column in facts), lines
+
+
+def _numbers(column: pl.Series, mark: str | None, path: Path, lines: list[int]) -> pl.Series:
+    """A column of numbers in their plain spelling; any other as it is. `mark` is what the table shows."""
+    if mark != "," and not column.str.contains(r"^[+-]?[\d.]+[,'\s]\d").any():
+        return column
+    read = {each: plain_number(column, each).alias(column.name) for each in ".,"}
+    fits = [each for each, plain in read.items() if _typed(plain).dtype.is_numeric()]
+    if not fits:
+        return column
+    if mark in fits and not column.str.contains("," if mark == "." else ".", literal=True).any():
+        return read[mark]
+    if len(fits) == 1 or read["."].equals(read[","]):
+        return read[fits[0]]
+    row = (read["."] != read[","]).arg_true()[0]
+    raise ContractError(
+        f"{path}:{lines[row]}: {column.name} is {column[row]!r}, whose mark may set off thousands or "
+        "decimals; write it with a decimal point and no thousands mark"
+    )
+
+
+def _typed(column: pl.Series) -> pl.Series:
+    """The narrowest type that holds every cell. A code such as 007 stays text."""
+    for shape, dtype in _SHAPES:
+        if column.str.contains(f"^(?:{shape})$").all():
+            typed = (
+                column.str.to_date("%F", strict=False)
+                if dtype == pl.Date
+                else column.cast(dtype, strict=False)
+            )
+            return typed if typed.null_count() == column.null_count() else column
+    lower = column.str.to_lowercase()
+    return lower == "true" if lower.is_in(["true", "false"]).all() else column
+
+
+def _parquet(content: bytes, path: Path) -> pl.DataFrame:
+    try:
+        scan = pl.scan_parquet(io.BytesIO(content))
+        _refuse_size(path, scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
+        table = scan.collect()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise ContractError(f"{path}: not valid Parquet: {str(error).splitlines()[0]}") from None
+    table = table.with_columns(_plain(name, dtype) for name, dtype in table.schema.items())
+    texts = (column for column in table if column.dtype == pl.String)
+    _refuse_size(path, size=sum(int(column.str.len_bytes().cast(pl.Int64).sum()) for column in texts))
+    return table
+
+
+def _plain(name: str, dtype: pl.DataType) -> pl.Expr:
+    """In one of the types that a tick's fields have, where there is one for it."""
+    column = pl.col(name)
+    if isinstance(dtype, pl.Categorical | pl.Enum | pl.Time | pl.Null):
+        return column.cast(pl.String)
+    if dtype.is_integer():
+        return column.cast(
+            pl.Int64 if dtype not in (pl.UInt64, pl.Int128, pl.UInt128) else pl.Int128, strict=False
+        )
+    return column.cast(pl.Float32) if dtype == pl.Float16 else column

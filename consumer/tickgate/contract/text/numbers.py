@@ -1,0 +1,30 @@
+"""Decimal and thousands marks."""
+
+import polars as pl
+
+
+def plain_number(text: pl.Series, mark: str) -> pl.Series:
+    """Numbers without their thousands marks, and with a point as the decimal mark."""
+    if mark == "." and not text.str.contains("[, \u00a0\u202f']").any():
+        return text
+    cell = pl.col("cell")
+    groups = "[" + {".": ",", ",": "."}[mark] + " \u00a0\u202f']"
+    grouped = cell.str.contains(rf"^[+-]?[1-9]\d{{0,2}}(?:{groups}\d{{3}})+(?:[{mark}]\d*)?$")
+    bare = pl.when(grouped).then(cell.str.replace_all(groups, "")).otherwise(cell)
+    if mark == ",":
+        bare = pl.when(~bare.str.contains(".", literal=True)).then(bare.str.replace(",", ".", literal=True))
+    return text.to_frame("cell").select(bare).to_series()
+
+
+def decimal_mark(numbers: pl.Series) -> str | None:
+    """The mark that these cells show beyond doubt, if they show one and not the other."""
+    bare = numbers.str.strip_chars()
+    shown = [
+        mark
+        for mark in ".,"
+        if (
+            bare.str.contains(rf"^[+-]?\d[\d.,\s']*[{mark}]\d+$")
+            & ~bare.str.contains(rf"^[+-]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+$")
+        ).any()
+    ]
+    return shown[0] if len(shown) == 1 else None
