@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 
-.PHONY: demo test lint bench chaos soak simulate
+.PHONY: demo test lint bench chaos soak simulate fuzz
 
 demo: .venv/.run
 	$(BIN)/tickgate demo
@@ -25,6 +25,10 @@ soak: .venv/.dev
 
 simulate: .venv/.dev
 	$(BIN)/python -m tests.simulation.sweep $(if $(SEED),--seed $(SEED))
+
+fuzz: .venv/.dev
+	$(BIN)/pip install --quiet --disable-pip-version-check 'atheris>=3,<4'
+	$(BIN)/python -m tests.fuzz .cache/fuzz -max_total_time=$(or $(SECONDS),180) -print_final_stats=1
 
 $(BIN)/pip:
 	@"$(PYTHON)" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

@@ -93,7 +93,12 @@ def many_ids(folder):
 
 
 def test_thousands_of_schema_ids_are_each_asked_for_once_in_short_goes(tmp_path):
-    assert capped(many_ids, tmp_path) == ({None: 1100, "schema.undecodable": 3900}, 5000, 50, 1000)
+    assert capped(many_ids, tmp_path, seconds=20) == (
+        {None: 1100, "schema.undecodable": 3900},
+        5000,
+        50,
+        1000,
+    )
 
 
 def checked(path, rules=""):

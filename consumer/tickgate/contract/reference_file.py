@@ -18,6 +18,7 @@ from tickgate.errors import ContractError, InputError
 MAX_ROWS = 1_000_000
 MAX_CELLS = 10_000_000
 
+_YEAR_LAST = r"^\d\d?(?:[/.-]\d\d?[/.-]\d{4}|/\d\d?/\d\d|[ -][A-Z][a-z]{2}[ -](?:\d\d){1,2})$"
 _INTEGER = r"[+-]?(0|[1-9][0-9]*)"
 _SHAPES: tuple[tuple[str, pl.DataType], ...] = (
     (_INTEGER, pl.Int64()),
@@ -83,7 +84,9 @@ def _csv(content: bytes, path: Path, symbol: Collection[str]) -> tuple[pl.DataFr
     table = _with_symbol(table, symbol, f"{path}:{file.header.line}")
     facts = [column for column in table if column.name not in symbol]
     mark = decimal_mark(pl.concat(facts)) if facts else None
-    return table.with_columns(_typed(_numbers(column, mark, path, lines)) for column in facts), lines
+    return table.with_columns(
+        _typed(_dates(_numbers(column, mark, path, lines), path, lines)) for column in facts
+    ), lines
 
 
 def _numbers(column: pl.Series, mark: str | None, path: Path, lines: list[int]) -> pl.Series:
@@ -91,7 +94,8 @@ def _numbers(column: pl.Series, mark: str | None, path: Path, lines: list[int]) 
     if mark != "," and not column.str.contains(r"^[+-]?[\d.]+[,'\s]\d").any():
         return column
     read = {each: plain_number(column, each).alias(column.name) for each in ".,"}
-    fits = [each for each, plain in read.items() if _typed(plain).dtype.is_numeric()]
+    whole = {each: plain for each, plain in read.items() if plain.count() == column.count()}
+    fits = [each for each, plain in whole.items() if _typed(plain).dtype.is_numeric()]
     if not fits:
         return column
     if mark in fits and not column.str.contains("," if mark == "." else ".", literal=True).any():
@@ -103,6 +107,16 @@ def _numbers(column: pl.Series, mark: str | None, path: Path, lines: list[int]) 
         f"{path}:{lines[row]}: {column.name} is {column[row]!r}, whose mark may set off thousands or "
         "decimals; write it with a decimal point and no thousands mark"
     )
+
+
+def _dates(column: pl.Series, path: Path, lines: list[int]) -> pl.Series:
+    """Left as text, dates in another order would be compared letter by letter."""
+    if column.count() and column.str.contains(_YEAR_LAST).all():
+        row = column.is_not_null().arg_true()[0]
+        raise ContractError(
+            f"{path}:{lines[row]}: {column.name} is {column[row]!r}; write dates as YYYY-MM-DD"
+        )
+    return column.str.replace_all("/", "-") if column.str.contains(r"^\d{4}/\d\d/\d\d$").all() else column
 
 
 def _typed(column: pl.Series) -> pl.Series:

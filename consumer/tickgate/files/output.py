@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from polars.exceptions import PolarsError
+
 from tickgate.errors import InputError
 
 
@@ -30,6 +32,10 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror or error}") from error
+    except PolarsError as error:
+        if "os error" not in str(error):  # only its text tells a full disk from a fault in a query
+            raise
+        raise InputError(f"{path}: cannot be written: {str(error).splitlines()[0]}") from error
 
 
 @contextmanager

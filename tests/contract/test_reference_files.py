@@ -1,0 +1,63 @@
+"""A reference table gives the same facts however it was saved."""
+
+import gzip
+from datetime import date
+
+import polars as pl
+import pytest
+
+from tests.support.contracts import make_contract
+from tickgate.errors import ContractError
+
+CLEAN = "symbol,high,tick_size,listed\n007,1200.5,0.25,2020-01-02\nNA,,1,2021-11-30\n"
+SAVED = {
+    "clean": CLEAN,
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "thousands commas": CLEAN.replace("1200.5", '"1,200.5"'),
+    "thousands points": CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
+    "letter case": CLEAN.replace("symbol,high,tick_size", "SYMBOL,High,Tick Size"),
+    "empty rows": "\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+    "title": "Instruments, as of today\n\n" + CLEAN,
+    "slashes": CLEAN.replace("-", "/"),
+}
+
+
+def contract(folder, content):
+    rules = "symbol: symbol\nreference: r.csv\nrules: {a: {check: price + ref.tick_size < ref.high}}"
+    return make_contract(folder, rules, files={"r.csv": content})
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_an_ordinary_table_gives_the_facts_and_digest_of_a_clean_one(tmp_path, name):
+    saved = contract(tmp_path, SAVED[name])
+    facts = saved.view.reference.look_up(pl.DataFrame({"symbol": ["007", "NA"]}))
+    assert facts["ref.high", "ref.tick_size", "ref.listed"].rows() == [
+        (1200.5, 0.25, date(2020, 1, 2)),
+        (None, 1, date(2021, 11, 30)),
+    ]
+    assert saved.reference_digest == contract(tmp_path, CLEAN).reference_digest
+
+
+def test_a_number_that_reads_one_way_settles_its_column(tmp_path):
+    saved = contract(tmp_path, 'symbol,high,tick_size\nA,"1,200.5",1\nB,0.5,1\nC,"1,000",1\n')
+    facts = saved.view.reference.look_up(pl.DataFrame({"symbol": ["A", "B", "C"]}))
+    assert facts["ref.high"].to_list() == [1200.5, 0.5, 1000]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN.replace("1200.5", '"1,200"'), "r.csv:2: high is '1,200', whose mark may set off"),
+        ("symbol;high;tick_size\nA;1.200;0,5\n", "r.csv:2: high is '1.200', whose mark may set off"),
+        ("symbol,listed\nA,\nB,01/02/2020\n", "r.csv:3: listed is '01/02/2020'; write dates as"),
+        ("Symbol,SYMBOL\nA,B\n", "r.csv:1: columns 'Symbol' and 'SYMBOL' could both be symbol"),
+        (gzip.compress(CLEAN.encode())[:-12], "r.csv: cannot be read"),
+    ],
+    ids=range(5),
+)
+def test_an_ambiguous_table_is_refused_with_the_cause(tmp_path, content, cause):
+    with pytest.raises(ContractError, match=cause):
+        contract(tmp_path, content)
