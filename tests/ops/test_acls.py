@@ -138,9 +138,9 @@ def test_with_exactly_these_rights_every_role_does_its_work(broker, data):
         ("state", "DescribeConfigs", "{}.state"),
         ("state", "Write", "writing {}.state:"),
         ("control", "Read", "reading {}.control"),
-        ("gate group", "Read", "group tickgate.{}.raw"),
+        ("gate group", "Read", "group tickgate.{}"),
         ("reader group", "Describe", "group tickgate.reader"),
-        ("transactional ids", "Write", "transactional id tickgate.{}.raw."),
+        ("transactional ids", "Write", "transactional id tickgate.{}."),
     ],
 )
 def test_a_gate_that_lacks_a_right_stops_and_names_the_resource(broker, data, resource, operation, named):

@@ -250,6 +250,8 @@ class Gate:
         if spec != old.spec:
             self.skips = set()
         if (old.key, old.symbol) != (new.key, new.symbol):
+            if new.dedup and not old.dedup and self.live.clock:
+                self.memory.floor_of_all = max(self.live.clock, self.memory.floor_of_all or 0)
             self.memory.forget_all(symbols_too=old.symbol != new.symbol)
         self.memory.expire(new, self.live.clock or 0)
         if (old.budget, old.symbol) != (new.budget, new.symbol):

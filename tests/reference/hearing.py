@@ -129,6 +129,9 @@ class Hearing:
             if rule.kind in ("ordered", "sequence"):
                 return rule, rule.id in tick["earlier"], None
             groups = {group: dict(groups.get(group, {}))}
+            if rule.kind == "jump" and history.median(groups[group]) is None:
+                seen = history.stream(rule, groups, tick)
+                return seen and (rule, rule.id in tick["earlier"], None)
         found = history.stream(rule, groups, tick)
         if found is None:
             return None

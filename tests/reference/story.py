@@ -218,6 +218,7 @@ class Story:
         wanted = [
             tick["offset"] not in self._retried
             and self._selected(tick)
+            and tick["earlier"][0] != "dedup.duplicate"
             and bool(self.slow.terms.dedup or not tick["earlier"][0].startswith("dedup."))
             for tick in ticks
         ]

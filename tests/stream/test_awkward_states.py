@@ -43,7 +43,7 @@ def test_offsets_lost_to_retention_halt_until_an_operator_accepts_the_gap(datase
 
 def test_offsets_that_expire_or_are_reset_by_hand_change_nothing(dataset):
     data = dataset(BASICS + FIELDS)
-    group = f"tickgate.{data.topic('raw')}"
+    group = f"tickgate.{data.name}"
 
     def reset(offset):
         offsets = ConsumerGroupTopicPartitions(group, [TopicPartition(data.topic("raw"), 0, offset)])

@@ -93,7 +93,7 @@ class Replay:
             )
         keyed = remembers(contract) and not contract.pinned and entry.kind == "stretch"
         if keyed and (self._partitions > 1 or BROKEN_STREAM in (entry.rules or ())) and not all(ticks.keys):
-            frame = blame(frame, [key is None for key in ticks.keys], BROKEN_STREAM, "the message has no key")
+            frame = blame(frame, [not key for key in ticks.keys], BROKEN_STREAM, "the message has no key")
         whys = frame[WHY].drop_nulls()
         lacking = whys.filter(whys.str.contains(_NO_SCHEMA))
         return self.sifter.sift(frame), lacking[0] if len(lacking) else None

@@ -34,6 +34,7 @@ _VERBS = {
     "reopen": ("Reopened", "Let live ticks flow, and leave the held ones for later."),
 }
 _FEW = 5
+_SLICE_MARGIN = 2.0
 
 
 def register(app: typer.Typer) -> None:
@@ -108,6 +109,9 @@ def resume(
         clocks = [beat["clock"] for beat in board.of("heartbeat") if beat["clock"] is not None]
         outcome = carry_out(board, by_partition(halts), {**terms, "floor": max(clocks, default=None)})
         resumed = {halt["partition"] for halt in halts if halt["id"] in outcome["done"]}
+        if resumed and board.contract.slice:
+            # In strict mode the tick is judged again only when its slice has had its time.
+            board.linger(board.contract.slice / 1e9 + _SLICE_MARGIN)
         outcome["halts"] = [halt for halt in board.of("halted") if halt["partition"] in resumed]
     lines = (
         [f"Resumed {count(len(resumed), 'partition')}."]

@@ -47,25 +47,28 @@ def feed(
     from tickgate.files.progress import progress_bar
     from tickgate.files.read import TickFile, read_batches
     from tickgate.files.spelling import Spelling
-    from tickgate.observe import log
     from tickgate.stream.connection import Connection
-    from tickgate.stream.feed import Feed, Pace
+    from tickgate.stream.feed import Feed, Pace, would_be_stale
     from tickgate.stream.topics import ensure_raw
 
-    log.configure()
     spelling = Spelling(decimal, time_format, timezone)
     loaded = contract_for(contract, registry, backfill)
     pace = None if speed is None else Pace(loaded, speed)
     connection = Connection.of(brokers, properties, properties_file, schema_registry)
     sources = [TickFile(path, loaded, spelling) for path in files]
 
-    rows = 0
+    rows, stale = 0, False
     with progress_bar("Reading") as progress:
         for batch in read_batches(sources):
             require_encodable(batch, loaded.schema)
+            stale = stale or (not backfill and would_be_stale(loaded, batch.ticks))
             rows += len(batch)
             progress(rows, batch.done)
     notes = [note for source in sources for note in source.notes()]
+    if stale:
+        notes.append(
+            "these ticks are old, so a live gate rejects them as stale: use --backfill NAME here and on `run`"
+        )
     for note in notes:
         typer.echo(f"tickgate: {note}", err=True)
 

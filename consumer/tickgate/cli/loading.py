@@ -5,12 +5,17 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+import structlog
+
 from tickgate.contract.contract import Contract
-from tickgate.contract.load import load
-from tickgate.contract.registry import resolve, versions
+from tickgate.contract.document import read_document
+from tickgate.contract.load import build, load
+from tickgate.contract.registry import find, resolve, versions
 from tickgate.contract.topics import with_backfill
 from tickgate.contract.units import parse_duration
-from tickgate.errors import InputError, TickgateError
+from tickgate.errors import ContractError, InputError, TickgateError
+
+log = structlog.get_logger()
 
 
 def contract_for(name: str, registry: Path, backfill: str | None = None) -> Contract:
@@ -18,14 +23,30 @@ def contract_for(name: str, registry: Path, backfill: str | None = None) -> Cont
     return with_backfill(contract, backfill) if backfill else contract
 
 
+def topics_only(name: str, registry: Path, backfill: str | None, error: ContractError) -> Contract:
+    """For a contract that does not load: one without rules that names its topics, or an earlier version's."""
+    path = find(name, registry)
+    for each in (path, *reversed(versions(path.absolute().parent.name, path.absolute().parent.parent))):
+        with suppress(TickgateError):
+            data = read_document(each).data
+            contract = build(
+                {key: data[key] for key in ("dataset", "version", "schema", "topics") if key in data}, each
+            )
+            log.warning("the contract does not load; only its topics are used", error=str(error))
+            return with_backfill(contract, backfill) if backfill else contract
+    raise error
+
+
 def other_schemas(contract: Contract) -> list[Any]:
-    """The schemas of the versions beside a contract, which single-object framing may name. Newest first."""
+    """The schemas of a contract's other versions on its raw topic, which single-object framing may name."""
     schemas = []
     for path in reversed(versions(contract.dataset, contract.path.absolute().parent.parent)):
         # Another version's faults are for `contract validate` to report.
         with suppress(TickgateError):
             if path.resolve() != contract.path.resolve():
-                schemas.append(load(path).schema.avro)
+                other = load(path)
+                if other.spec.topics.raw == contract.spec.topics.raw:
+                    schemas.append(other.schema.avro)
     return schemas
 
 

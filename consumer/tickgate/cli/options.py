@@ -41,7 +41,7 @@ Group = Annotated[
         "-G",
         "--group",
         envvar="TICKGATE_GROUP",
-        help="The gate's consumer group. Default: tickgate.RAW_TOPIC.",
+        help="The gate's consumer group. Default: tickgate.DATASET.",
         rich_help_panel=_KAFKA,
     ),
 ]

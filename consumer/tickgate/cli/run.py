@@ -55,7 +55,6 @@ def run(
     from tickgate.cli.loading import duration, moment, other_schemas
     from tickgate.cli.run_report import report, show
     from tickgate.errors import InputError
-    from tickgate.observe.log import configure
     from tickgate.observe.monitor import Monitor
     from tickgate.observe.server import Address, serving
     from tickgate.stream.account import Account
@@ -66,13 +65,18 @@ def run(
     from tickgate.stream.site import Options
     from tickgate.stream.watchers import Watcher
 
-    configure()
     address = Address.parse(listen)
     loaders = [partial(target.contract, name) for name in contracts]
     loaded = [load() for load in loaders]
     uses = Counter(topic for contract in loaded for topic in astuple(contract.topics)[1:])
     if shared := [topic for topic, count in uses.items() if count > 1]:
         raise InputError(f"two of these contracts would write {shared[0]}")
+    if target.connection().group or target.group:
+        readers = Counter(contract.topics.raw for contract in loaded)
+        if shared := [topic for topic, count in readers.items() if count > 1]:
+            raise InputError(
+                f"two of these contracts read {shared[0]}, so they cannot share a group: leave out -G"
+            )
     if address and len({contract.dataset for contract in loaded}) < len(loaded):
         raise InputError(
             "two of these contracts name one dataset, so their metrics would mix: run them apart"
@@ -93,18 +97,17 @@ def run(
         linger=wait,
     )
     accounts = [Account() for _ in loaded]
-    gates, monitors = [], []
-    for name, contract, account in zip(contracts, loaded, accounts, strict=True):
+    gates, reloaders, monitors = [], [], []
+    for name, load, contract, account in zip(contracts, loaders, loaded, accounts, strict=True):
         watchers: list[Watcher] = [account]
-        own = replace(settings, known_schemas=other_schemas(contract))
+        reloaders.append(Reloader(contract, load, other_schemas))
+        own = replace(settings, known_schemas=reloaders[-1].schemas)
         gates.append((Shadow if shadow else Gate)(contract, target.connection(), own, watchers))
         if address:
             monitors.append(Monitor(gates[-1], _named(name, target)))
             watchers.append(monitors[-1])
     with serving(address, monitors) if address else nullcontext():
-        run_all(
-            [(gate, Reloader(gate.site.contract, load)) for gate, load in zip(gates, loaders, strict=True)]
-        )
+        run_all(list(zip(gates, reloaders, strict=True)))
     reports = [report(gate, account) for gate, account in zip(gates, accounts, strict=True)]
     show(reports, as_json)
     if until_caught_up and any(each["halts"] for each in reports):

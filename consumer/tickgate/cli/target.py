@@ -8,6 +8,7 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 from tickgate.cli import options
+from tickgate.errors import ContractError
 
 if TYPE_CHECKING:
     from tickgate.contract.contract import Contract
@@ -47,9 +48,14 @@ class Target:
 
     @contextmanager
     def board(self, name: str) -> Iterator["Board"]:
+        from tickgate.cli.loading import topics_only
         from tickgate.stream.board import Board
 
-        contract = self.contract(name)
+        try:
+            contract = self.contract(name)
+        except ContractError as error:
+            # The gate goes on under its old contract, and its operator must still reach it.
+            contract = topics_only(name, self.registry, self.backfill, error)
         with self.cluster() as cluster, Board(cluster, contract) as board:
             yield board
 

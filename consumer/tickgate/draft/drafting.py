@@ -1,7 +1,6 @@
 """The steps of a draft: sample, find the roles, propose, try, write."""
 
 import json
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -22,7 +21,7 @@ from tickgate.draft.render import render
 from tickgate.draft.roles import Finder, Given, Roles
 from tickgate.draft.sample import FileSample, Sample
 from tickgate.errors import ContractError, InputError
-from tickgate.files.output import writing
+from tickgate.files.output import atomic_write, scratch_folder, writing
 from tickgate.files.spelling import Spelling
 
 VERSION = "1.0.0"
@@ -110,7 +109,7 @@ def draft_sample(
             if taken.exists() or taken.is_symlink():
                 raise InputError(f"{taken} exists, and is left as it is; choose another --out or --dataset")
     avsc = json.dumps(sample.avro, indent=2) + "\n"
-    with tempfile.TemporaryDirectory(prefix="tickgate-") as folder:
+    with scratch_folder() as folder:
         scratch = Path(folder, path.name)
         scratch.with_suffix(".avsc").write_text(avsc, "utf-8")
         try:
@@ -129,9 +128,11 @@ def _create(files: dict[Path, str]) -> None:
         for path, text in files.items():
             with writing(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
-                with path.open("x", encoding="utf-8", newline="\n") as file:
-                    made.append(path)
-                    file.write(text)
+                # Taking the name first keeps another's file from being replaced.
+                path.touch(exist_ok=False)
+                made.append(path)
+                with atomic_write(path) as whole:
+                    whole.write_text(text, "utf-8", newline="\n")
     except BaseException:
         for path in made:
             path.unlink()

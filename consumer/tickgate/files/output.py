@@ -39,6 +39,12 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with writing(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory(prefix="tickgate-") as folder:
+        yield Path(folder)
+
+
+@contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
     """Gives a path to write to, which becomes `path` if the block ends well.
 

@@ -19,6 +19,9 @@ def as_text(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         return dated.dt.to_string(f"%Y-%m-%dT%H:%M:%S%.{digits}f{zone}").fill_null(
             value.to_physical().cast(str)
         )
+    if dtype == pl.Date:
+        dated = pl.when(value.to_physical().is_between(-719_162, 2_932_896)).then(value)
+        return dated.cast(pl.String).fill_null(value.to_physical().cast(str))
     if dtype == pl.Binary:
         return value.bin.encode("hex")
     if dtype == pl.Duration:

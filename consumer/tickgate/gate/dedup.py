@@ -31,6 +31,9 @@ class Memory:
         symbol = list(contract.symbol)
         key = sorted(contract.dedup.key) if contract.dedup else None
         if (self._notes.get("key"), self._notes.get("symbol")) != (key, symbol):
+            if key and self._notes.get("key") is None:
+                # What landed while there was no dedup is as good as forgotten.
+                self.raise_floor(clock)
             self._forget(self.ring.head)
             self.ring = Ring(False, self.ring.head)
             if self._notes.get("symbol") != symbol:

@@ -60,6 +60,8 @@ class Engine:
             self._notes["fingerprint"] = contract.fingerprint
             self._store.notes("deprecated").clear()
             mind.skips.clear()
+        if self._notes.setdefault("data_version", contract.data_version) != contract.data_version:
+            self._notes.update(data_version=contract.data_version, meaning_since=self._notes.get("next", 0))
         for alert in self.breakers.within(State.ALERTING):
             party = mind.parties.get(alert["rule"])
             if party is None or list(party.per) != alert["per"]:
@@ -202,6 +204,8 @@ class Engine:
 
     def _notice(self, batch: Batch) -> None:
         """What is worth knowing about judged ticks, though it changes no verdict."""
+        if len(batch):
+            self._notes["next"] = int(batch.offsets[-1]) + 1
         if DEPRECATED in batch.view.columns:
             told = self._store.notes("deprecated")
             declared = batch.view[DEPRECATED]

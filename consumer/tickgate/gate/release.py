@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from tickgate.columns import BROKEN_STREAM
 from tickgate.commands import Command, Selection
 from tickgate.gate import court
 from tickgate.gate.batch import Batch
@@ -122,8 +123,13 @@ class Release:
         """Which of these rejects a retry takes: each that is selected and has not landed since, once."""
         chosen = selected(self.command.selection, batch, earlier, self._mind.contract.symbol)
         chosen &= ~np.isin(batch.offsets, self._mind.store.notes("retried").get("offsets", []))
-        if self._mind.contract.dedup is None:
-            chosen &= ~earlier.list.join(",").str.starts_with("dedup.").to_numpy()
+        contract = self._mind.contract
+        # A tick from before a change of data_version means something else than those now on clean.
+        chosen &= batch.offsets >= self._mind.store.notes("engine").get("meaning_since", 0)
+        # A duplicate must not land in place of a twin that was rejected or discarded.
+        barred = ["dedup.duplicate", *(() if contract.dedup else ("dedup.conflict", "dedup.late"))]
+        barred += [] if contract.pinned else [BROKEN_STREAM]
+        chosen &= ~earlier.list.first().is_in(barred).to_numpy()
         rows = np.flatnonzero(chosen)
         chosen[:] = False
         chosen[rows[np.unique(batch.offsets[rows], return_index=True)[1]]] = True

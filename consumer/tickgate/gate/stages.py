@@ -102,18 +102,10 @@ class Stages:
         tally = Tally(len(batch))
         for history in mind.live.histories.values():
             rule: StreamRule = history.rule
-            rows = batch.seen_by(rule.id, among)
-            groups = self.groups(rule.per)[rows]
-            if rule.needs_its_place:
-                broken = earlier.list.contains(rule.id).to_numpy()[rows]
-                finding = Finding(
-                    rows, groups, broken, lambda _: "it broke this rule in its place in the log"
-                )
-            elif len(rows):
-                finding = history.judge_late(rows, groups, batch.values[rule.id])
-            else:
-                continue
-            tally.add(mind.parties[rule.id], finding, self._terms(rule))
+            if len(rows := batch.seen_by(rule.id, among)):
+                broke = earlier.list.contains(rule.id).to_numpy()[rows]
+                finding = history.judge_late(rows, self.groups(rule.per)[rows], batch.values[rule.id], broke)
+                tally.add(mind.parties[rule.id], finding, self._terms(rule))
         return tally
 
     def windows(self, lane: Lane, among: Bools, clocks: Ints, ends: Ints) -> Tally:

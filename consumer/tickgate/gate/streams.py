@@ -6,7 +6,7 @@ from tickgate.contract.kinds.base import Cell, StreamRule
 from tickgate.contract.kinds.silence import Silence
 from tickgate.gate.finding import Finding
 from tickgate.gate.store import Store
-from tickgate.runs import NEVER, Array, Ints, Runs
+from tickgate.runs import NEVER, Array, Bools, Ints, Runs
 
 
 class History:
@@ -29,11 +29,17 @@ class History:
             reading.upset,
         )
 
-    def judge_late(self, rows: Ints, groups: Ints, values: Array) -> Finding:
-        """Judge each tick as if it alone came next, and remember none."""
-        reading = self.rule.read(Runs(np.arange(len(rows))), values[rows], self.table.get(groups))
+    def judge_late(self, rows: Ints, groups: Ints, values: Array, broke: Bools) -> Finding:
+        """Judge each tick as if it alone came next. One that cannot be judged so keeps the verdict in `broke`."""
+        memory = self.table.get(groups)
+        reading = self.rule.read(Runs(np.arange(len(rows))), values[rows], memory)
+        fresh = np.full(len(rows), not self.rule.needs_its_place) & self.rule.has_basis(memory)
         broken = reading.broken if reading.upset is None else reading.broken | reading.upset
-        return Finding(rows, groups, broken, reading.reason)
+
+        def reason(at: int) -> str:
+            return reading.reason(at) if fresh[at] else "it broke this rule in its place in the log"
+
+        return Finding(rows, groups, np.where(fresh, broken, broke), reason)
 
 
 class Vigil:

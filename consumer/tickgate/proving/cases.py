@@ -1,6 +1,5 @@
 """A case is ticks in the form in which a producer would send them, and what the engine makes of it."""
 
-import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from tickgate.contract.fixtures.fixture import Edit
 from tickgate.contract.fixtures.table import beside
 from tickgate.contract.fixtures.values import PRESENT
 from tickgate.files import jsonlines
+from tickgate.files.output import scratch_folder
 from tickgate.files.read import joined, read_ticks
 from tickgate.files.render import json_lines
 from tickgate.gate.engine import Engine
@@ -81,7 +81,7 @@ def read(contract: Contract, source: Case | Path) -> pl.DataFrame:
     elif source.table is not None:
         ticks = joined(list(read_ticks(source.table, contract)))
     else:
-        with tempfile.TemporaryDirectory(prefix="tickgate-") as folder:
+        with scratch_folder() as folder:
             path = Path(folder, "case.jsonl")
             path.write_text(source.text, encoding="utf-8")
             ticks = read(contract, path)

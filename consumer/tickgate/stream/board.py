@@ -47,6 +47,11 @@ class Board:
             elif self.clock.elapsed() > deadline:
                 raise Unreachable(f"reading {self.contract.topics.control} has stalled")
 
+    def linger(self, seconds: float) -> None:
+        deadline = self.clock.elapsed() + seconds
+        while self.clock.elapsed() < deadline:
+            self.follow()
+
     def follow(self, wait: float = 0.1) -> list[Event]:
         """Take in the events that have arrived, and return them."""
         news = []

@@ -11,6 +11,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from numpy.typing import NDArray
 
 from tickgate.contract.contract import Contract
+from tickgate.contract.kinds.freshness import Freshness
 from tickgate.errors import InputError, TickgateError, Unreachable
 from tickgate.stream.connection import Connection
 from tickgate.wire.encode import Encoder
@@ -41,7 +42,7 @@ def prefix_for(contract: Contract, connection: Connection) -> bytes:
 
 
 def keys(contract: Contract, ticks: pl.DataFrame) -> list[bytes]:
-    """Each tick's symbol. No key is null, since keyless ticks scatter over partitions, which halts a gate."""
+    """Each tick's symbol. No key is null or empty, since keyless ticks scatter over partitions, which halts a gate."""
     if not contract.symbol:
         return [contract.dataset.encode()] * len(ticks)
     parts = []
@@ -49,7 +50,21 @@ def keys(contract: Contract, ticks: pl.DataFrame) -> list[bytes]:
         value = _at(path)
         binary = contract.schema.paths[path].type.dtype == pl.Binary
         parts.append((value.bin.encode("hex") if binary else value.cast(pl.String)).fill_null("null"))
-    return ticks.select(pl.concat_str(parts, separator="/").cast(pl.Binary)).to_series().to_list()
+    key = pl.concat_str(parts, separator="/")
+    return (
+        ticks.select(pl.when(key == "").then(pl.lit("null")).otherwise(key).cast(pl.Binary))
+        .to_series()
+        .to_list()
+    )
+
+
+def would_be_stale(contract: Contract, ticks: pl.DataFrame) -> bool:
+    """Whether a freshness rule that goes by the time of sending would reject one of these."""
+    limits = [rule.limit for rule in contract.rules if isinstance(rule, Freshness)]
+    if not limits or contract.ingest_time or contract.view.time is None:
+        return False
+    times = contract.view.time.nanoseconds(ticks.select(_at(contract.view.time.path)).to_series())
+    return bool((times < time.time_ns() - min(limits)).any())
 
 
 def _at(path: str) -> pl.Expr:

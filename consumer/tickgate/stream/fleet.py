@@ -59,6 +59,6 @@ def run_all(gates: list[tuple[Gate | Shadow, Reloader]]) -> None:
                 watch_at = time.monotonic() + _WATCH_SECONDS
                 for gate, reloader in gates:
                     if (news := reloader.check(forced=got == signal.SIGHUP)) is not None:
-                        gate.succession.offer(news)
+                        gate.succession.offer(news, reloader.schemas)
     for run in runs:
         run.result()

@@ -55,7 +55,7 @@ class Gate:
         clock: Clock | None = None,
     ) -> None:
         self.site = site = Site(contract, connection, options, clock or Clock())
-        self.instance = f"{site.group}.{secrets.token_hex(6)}"
+        self.instance = site.instance_prefix + secrets.token_hex(6)
         """Its client id in the group, and its transactional id."""
         self.partitions: dict[int, Partition] = {}
         self.last_partitions: list[Partition] = []
@@ -142,7 +142,7 @@ class Gate:
             # A member that joins a busy group is given its share a moment later.
             return self.site.clock.elapsed() - source.joined_at > _ALONE_SECONDS
         return all(
-            desk.has_read(part) and not desk.busy(part) and (part.engine.stopped or part.drained)
+            desk.has_read(part) and not desk.busy(part) and part.caught_up
             for part in self.partitions.values()
         )
 

@@ -50,7 +50,7 @@ class Intake:
             log.info("the schema registry is back", dataset=self._contract.dataset)
             self.outage = None
         if self._needs_keys and partition_count > 1 and not all(messages.keys):
-            frame = blame(frame, [key is None for key in messages.keys], BROKEN_STREAM, _KEYLESS)
+            frame = blame(frame, [not key for key in messages.keys], BROKEN_STREAM, _KEYLESS)
         batch = None if self._contract.slice else shares[0][0].engine.sifter.sift(frame)
         start = 0
         for part, new in shares:

@@ -56,7 +56,7 @@ class Journal:
             try:
                 changes = msgpack.unpackb(b"".join(self._parts), object_hook=_unpack)
                 self.saved.add(changes)
-            except (ValueError, KeyError, TypeError) as error:
+            except (ValueError, LookupError, TypeError, AttributeError) as error:
                 raise InputError(f"the state at {place} is damaged: {error!r}") from None
             self._parts = []
             self._note(changes, self._first_offset)

@@ -37,6 +37,8 @@ class Partition:
         self.commands: deque[tuple[int, bytes]] = deque()
         self.ends: dict[str, int] = {}
         """By role, an end that each topic has had."""
+        self.surveyed = float("-inf")
+        """When raw's end was last asked for."""
         self.anchor: dict[str, int] | None = None
         """Where clean and quarantine end, if that was asked since the last entry of the ledger."""
         self.eof: int | None = None
@@ -79,6 +81,11 @@ class Partition:
     def drained(self) -> bool:
         return self.eof is not None and not len(self.waiting)
 
+    @property
+    def caught_up(self) -> bool:
+        """Halted, or past an end that raw had a moment ago."""
+        return self.engine.stopped or ("raw" in self.ends and self.passed(self.ends["raw"]))
+
     def passed(self, offset: int) -> bool:
         """Whether every message before this offset has its outcome."""
         return (self.waiting.offsets[0] if len(self.waiting) else max(self.offset, self.eof or 0)) >= offset
@@ -117,7 +124,11 @@ class Partition:
             },
             "without": dict(self.engine.sifter.without),
         }
-        if self.notes.get("contract") != pinned:
+        before = self.notes.get("contract")
+        if before and before["topics"]["clean"] != contract.topics.clean:
+            # The present clean topic can prove nothing about ticks up to this time.
+            self.notes["clean_since"] = self.engine.mind.live.clock
+        if before != pinned:
             self.notes["contract"] = pinned
             self.write("contract", reference=contract.reference_digest, without=pinned["without"])
 
@@ -173,10 +184,12 @@ class Partition:
         if self.engine.whole(probe) or len(self.waiting) >= MAX_MESSAGES:
             self._judge_slices(denied, close=False)
 
-    def close_slice(self, at_once: bool = False) -> None:
+    def close_slice(self) -> None:
         """End a slice that has had its time, if there is no backlog that could belong to it."""
-        due = self._clock.elapsed() - self._slice_began >= (self.contract.slice or 0) / 1e9 + _SLICE_GRACE
-        if self._frames and self.eof is not None and (due or at_once) and not len(self.undecoded):
+        due = self._slice_began + (self.contract.slice or 0) / 1e9 + _SLICE_GRACE
+        # A feed that never pauses shows no end, and one tick from the future would keep its slice open.
+        read_all = self.eof is not None or (self.surveyed >= due and self.next_offset >= self.ends["raw"])
+        if self._frames and read_all and self._clock.elapsed() >= due and not len(self.undecoded):
             self._judge_slices([], close=True)
 
     def _judge_slices(self, denied: list[str], close: bool) -> None:

@@ -42,7 +42,8 @@ class Pulse:
     def survey(self, partitions: dict[int, Partition]) -> None:
         """Ask where the topics end. All that was written must have been committed."""
         site, now = self._site, self._site.clock.now()
-        self._survey_at = site.clock.elapsed() + _SURVEY_SECONDS
+        asked = site.clock.elapsed()
+        self._survey_at = asked + _SURVEY_SECONDS
         roles = {getattr(site.topics, role): role for role in self._roles}
         places = [(topic, number) for topic in roles for number in partitions]
         for (topic, number), end in site.cluster.ends(places, stable=True).items():
@@ -50,13 +51,14 @@ class Pulse:
         if "quarantine" in self._roles:
             self._anchor(partitions)
         for part in partitions.values():
+            part.surveyed = asked
             self._sightings.setdefault(part, (part.ends["raw"], now))
             self._trim(part)
 
     def tend(self, part: Partition) -> None:
         clock, engine = self._site.clock, part.engine
         now = clock.now()
-        part.close_slice(at_once=self._site.options.until_caught_up)
+        part.close_slice()
         end, seen = self._sightings.get(part, (None, now))
         if end is not None and not engine.halt and part.passed(end):
             del self._sightings[part]

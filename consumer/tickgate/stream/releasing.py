@@ -13,7 +13,7 @@ from tickgate.gate.dedup import keyed_by_symbol
 from tickgate.gate.proof import Proof
 from tickgate.gate.release import Release
 from tickgate.gate.verdicts import CLEAN, Verdicts
-from tickgate.runs import Bools, Ints
+from tickgate.runs import NEVER, Bools, Ints
 from tickgate.stream import envelope
 from tickgate.stream.cluster import Place
 from tickgate.stream.envelope import Rejects
@@ -150,7 +150,8 @@ class Releaser:
         places = site.places("clean", range(site.partition_count) if moved else [self._part.number])
         stamp = 0 if moved else (proof.since - self._part.notes.get("lead", 0)) // 10**6 - 1
         starts, found = site.cluster.starts(places), site.cluster.at_time(places, stamp)
-        if any(0 < starts[place] >= found[place] for place in places):
+        moved_clean = proof.since <= self._part.notes.get("clean_since", NEVER)
+        if moved_clean or any(0 < starts[place] >= found[place] for place in places):
             return self._give_up(f"{site.topics.clean} no longer reaches back to these ticks' time")
         if self._clean:
             self._clean.close()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from tickgate.contract.contract import Contract
 from tickgate.errors import TickgateError
@@ -10,8 +11,12 @@ Stamps = dict[Path, tuple[int, int, int] | None]
 
 
 class Reloader:
-    def __init__(self, contract: Contract, load: Callable[[], Contract]) -> None:
-        self._load = load
+    def __init__(
+        self, contract: Contract, load: Callable[[], Contract], siblings: Callable[[Contract], list[Any]]
+    ) -> None:
+        self._load, self._siblings = load, siblings
+        self.schemas = siblings(contract)
+        """Those of the dataset's other versions."""
         self._files = set(contract.files)
         self._folders = {contract.path.parent}
         self._last: tuple[str, str, str | None, object] | str = _identity(contract)
@@ -35,7 +40,8 @@ class Reloader:
             return str(error) if forced or last != self._last else None
         self._files = set(contract.files)
         last, self._last = self._last, _identity(contract)
-        return contract if forced or last != self._last else None
+        known, self.schemas = self.schemas, self._siblings(contract)
+        return contract if forced or (last, known) != (self._last, self.schemas) else None
 
     def _stamps(self) -> Stamps:
         paths = self._files.union(*(folder.glob("*") for folder in self._folders))

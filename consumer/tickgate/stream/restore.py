@@ -74,6 +74,11 @@ def _fence_dead_owners(site: Site, numbers: list[int], committer: Committer) -> 
     """An owner that has left the group can commit nothing more, so ending its transaction only saves time."""
     committed = site.cluster.committed(site.group, site.topics.raw, numbers)
     owners = {owner for _, owner in committed.values() if owner.startswith(f"{site.group}.")}
+    if any(not owner.startswith(site.instance_prefix) for owner in owners):
+        raise InputError(
+            f"the group {site.group} reads {site.topics.raw} for a gate with another state topic, and each would "
+            "get only some of the partitions: give this one a group of its own with -G"
+        )
     try:
         for owner in sorted(owners and owners - site.cluster.members(site.group)):
             committer.fence(owner)
@@ -96,6 +101,15 @@ def _open(site: Site, number: int, journal: Journal, committed: tuple[int, str] 
         journal.saved = Saved()
     engine = Engine(site.contract, site.without, recorded=False, partition=number, saved=journal.saved)
     part = Partition(engine, journal, site.clock)
+    if (
+        part.notes
+        and notes["contract"]["data_version"] != site.contract.data_version
+        and engine.mind.holds.by_serial
+    ):
+        raise InputError(
+            f"partition {number} has held ticks of data_version {notes['contract']['data_version']}: run version "
+            f"{notes['contract']['version']} again, and accept or discard them first"
+        )
     if not part.notes:
         _begin(site, part, committed)
     elif moved_by_hand:

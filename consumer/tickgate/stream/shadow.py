@@ -65,7 +65,7 @@ class Shadow:
             self._source.close()
 
     def _caught_up(self) -> bool:
-        return all(part.engine.stopped or part.drained for part in self.partitions.values())
+        return all(part.caught_up for part in self.partitions.values())
 
     def _start(self) -> None:
         site = self.site

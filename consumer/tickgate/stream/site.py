@@ -1,10 +1,11 @@
 """What a gate is told when it starts, and the clients and contract that its parts share."""
 
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tickgate.contract.contract import Contract
+from tickgate.contract.contract import Contract, Topics
 from tickgate.stream.clock import Clock
 from tickgate.stream.cluster import Cluster, Place
 from tickgate.stream.connection import Connection
@@ -28,18 +29,26 @@ class Options:
     """Schemas of the dataset's other versions, which single-object framing may name."""
 
 
+def default_group(topics: Topics) -> str:
+    """Named for the state, which no two datasets share, as they may raw."""
+    return f"tickgate.{topics.state.removesuffix('.state')}"
+
+
 class Site:
     def __init__(self, contract: Contract, connection: Connection, options: Options, clock: Clock) -> None:
         self.connection, self.options, self.clock = connection, options, clock
         self.cluster = Cluster(connection)
         self.topics = contract.topics
-        self.group = options.group or connection.group or f"tickgate.{contract.topics.raw}"
+        self.group = options.group or connection.group or default_group(contract.topics)
+        self.instance_prefix = f"{self.group}.{zlib.crc32(self.topics.state.encode()):08x}-"
+        """Tells this dataset's gates from those of another that was given the same group."""
         self.partition_count = 0
         self._registry = connection.schema_registry()
         self._schemas = list(options.known_schemas)
         self.adopt(contract)
 
-    def adopt(self, contract: Contract) -> None:
+    def adopt(self, contract: Contract, known: Iterable[Mapping[str, Any]] = ()) -> None:
+        self._schemas += [schema for schema in known if schema not in self._schemas]
         self.contract = contract
         self.without = {
             r.id: "this is a backfill" for r in contract.rules if r.live_only and self.options.backfill

@@ -1,7 +1,8 @@
 """Puts a new contract in force between two transactions, or says loudly why not."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from queue import SimpleQueue
+from typing import Any
 
 import structlog
 
@@ -18,24 +19,24 @@ RULE = "contract.load"
 class Succession:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._offers: SimpleQueue[Contract | str] = SimpleQueue()
+        self._offers: SimpleQueue[tuple[Contract | str, Sequence[Any]]] = SimpleQueue()
         self.problem: str | None = None
         """Why the newest contract is not the one in force."""
 
-    def offer(self, contract_or_problem: Contract | str) -> None:
-        """May be called from any thread."""
-        self._offers.put(contract_or_problem)
+    def offer(self, contract_or_problem: Contract | str, schemas: Sequence[Any] = ()) -> None:
+        """May be called from any thread. `schemas` are those of the other versions."""
+        self._offers.put((contract_or_problem, schemas))
 
     def apply(self, partitions: Mapping[int, Partition]) -> bool:
         """Whether the contract changed."""
         if self._offers.empty():
             return False
-        site, offer = self._site, self._offers.get()
+        site, (offer, schemas) = self._site, self._offers.get()
         self.problem = offer if isinstance(offer, str) else self._objection(offer)
         if self.problem:
             log.error("the new contract is refused", in_force=site.contract.name, error=self.problem)
         elif isinstance(offer, Contract):
-            site.adopt(offer)
+            site.adopt(offer, schemas)
             for part in partitions.values():
                 part.adopt(offer, site.without)
             log.info("contract in force", contract=offer.name, fingerprint=offer.fingerprint)

@@ -79,6 +79,18 @@ class SchemaRegistry:
     def __repr__(self) -> str:
         return f"SchemaRegistry({self.url!r})"
 
+    def objection(self, subject: str, schema: Mapping[str, Any]) -> str | None:
+        """Why the registry finds a schema incompatible with the subject's latest, if it does."""
+        path = f"compatibility/subjects/{quote(subject, safe='')}/versions/latest?verbose=true"
+        status, answer = self._ask("POST", path, {"schema": json.dumps(dict(schema))})
+        if status == 422 and answer.get("error_code") == 42201:
+            return "it calls the schema invalid"
+        if status != 200 or not isinstance(answer.get("is_compatible"), bool):
+            raise self._outage(path, status, answer)
+        messages = answer.get("messages")
+        reasons = "; ".join(map(str, messages))[:1000] if isinstance(messages, list) else ""
+        return None if answer["is_compatible"] else reasons or "it gives no reason"
+
     def close(self) -> None:
         self._client.close()
 

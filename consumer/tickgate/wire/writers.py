@@ -28,6 +28,12 @@ class MoreToLookUp(Unreachable):
     """The batch names more schemas than one call looks up. Call again at once: no answer is lost."""
 
 
+_AMBIGUOUS = (
+    "another version's schema has that fingerprint too, with another unit or scale, so a tick could mean either. "
+    "Give the newer record a new name, which changes its fingerprint, or the newer version a new raw topic"
+)
+
+
 class Refusal(NamedTuple):
     fault: str
     why: str
@@ -40,10 +46,12 @@ class Writers:
     ) -> None:
         self._contract, self._registry = contract, registry
         self._given: dict[bytes, Writer | Refusal] = {}
-        # The contract's own comes last, since a fingerprint does not tell logical types apart.
         for avro in (*known, contract.schema.avro):
             prefix = single_object_prefix(avro)
-            self._given[prefix] = self._given[b""] = self._compile(prefix, avro)
+            twin, writer = self._given.get(prefix), self._compile(prefix, avro)
+            self._given[prefix] = self._given[b""] = writer
+            if twin is not None and isinstance(twin, Refusal) != isinstance(writer, Refusal):
+                self._given[prefix] = self._misfit(prefix, _AMBIGUOUS)
         self._cached: dict[bytes, Writer | Refusal] = {}
         self._pending: dict[bytes, Writer | Refusal] = {}
         """Answers for batches that must come again. Unlike a cache it loses none, so each batch gets done."""

@@ -192,6 +192,10 @@ class StreamRule(Rule, ABC):
     needs_its_place: bool = False
     """A tick can be judged only next to the one before it, and so not again from quarantine."""
 
+    def has_basis(self, memory: Mapping[str, Array]) -> Bools | bool:
+        """For each group, whether enough is remembered to judge a tick by."""
+        return True
+
     def return_to(self, level: float, at_once: bool) -> Mapping[str, float]:
         """Cells that put a group back at a `Reading.level`. With `at_once`, it judges the next tick."""
         return {}

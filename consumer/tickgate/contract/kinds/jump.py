@@ -90,6 +90,9 @@ class Jump(StreamRule):
             level,
         )
 
+    def has_basis(self, memory: Mapping[str, Array]) -> Bools:
+        return np.asarray(np.isfinite(memory["recent"]).sum(axis=1) >= _NEEDS)
+
     def return_to(self, level: float, at_once: bool) -> Mapping[str, float]:
         return {"recent": np.nan if at_once else level, "level": level, "rejecting": at_once}
 
