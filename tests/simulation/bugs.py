@@ -1,8 +1,17 @@
 """Faults planted in the gate, to show that the checks can fail. Each takes pytest's `monkeypatch`."""
 
+import hashlib
+from types import SimpleNamespace
+
+from tests.simulation.consumer import Message
+from tests.simulation.feed import RAW
 from tests.simulation.group import Membership
-from tickgate.stream import commit, restore
+from tickgate.gate.breaker import TRANSITIONS, State
+from tickgate.gate.holds import Holds
+from tickgate.gate.ring import Ring
+from tickgate.stream import commit, output, restore
 from tickgate.stream.commit import Committer
+from tickgate.stream.desk import Desk
 from tickgate.stream.gate import Gate
 from tickgate.stream.source import Source
 
@@ -42,12 +51,12 @@ def state_kept_after_a_revoke(monkeypatch):
 def state_outside_the_transaction(monkeypatch):
     write = commit._write
 
-    def write_state_at_once(producer, output):
-        state = [record for record in output.records if record.topic == output.contract.topics.state]
-        output.records = [record for record in output.records if record not in state]
+    def write_state_at_once(producer, out):
+        state = [record for record in out.records if record.topic == out.contract.topics.state]
+        out.records = [record for record in out.records if record not in state]
         for topic, value, key, headers in state:
-            producer.log.append(topic, output.partition, key, value, headers, output.now // 10**6)
-        write(producer, output)
+            producer.log.append(topic, out.partition, key, value, headers, out.now // 10**6)
+        write(producer, out)
 
     monkeypatch.setattr(commit, "_write", write_state_at_once)
 
@@ -65,7 +74,8 @@ def command_cursor_not_saved(monkeypatch):
 
 
 def zombie_not_fenced(monkeypatch):
-    """Commits name no member, which brokers let through."""
+    """Commits name no member, which brokers let through, and a new owner leaves the last one's producer alone."""
+    monkeypatch.setattr(Committer, "fence", lambda *_: None)
     send = Committer.commit
     monkeypatch.setattr(
         Committer,
@@ -77,6 +87,42 @@ def zombie_not_fenced(monkeypatch):
 def restore_before_the_last_owner_has_settled(monkeypatch):
     monkeypatch.setattr(Source, "settle", lambda *_: None)
     monkeypatch.setattr(Committer, "fence", lambda *_: None)
+
+
+def dedup_keys_not_indexed(monkeypatch):
+    monkeypatch.setattr(Ring, "index", lambda ring, index=Ring.index: len(ring) or index(ring))
+
+
+def price_history_not_restored(monkeypatch):
+    take = restore._open
+
+    def forget(site, number, journal, committed):
+        journal.saved.store.drop_tables("live/")
+        return take(site, number, journal, committed)
+
+    monkeypatch.setattr(restore, "_open", forget)
+
+
+def headers_dropped(monkeypatch):
+    monkeypatch.setattr(
+        Message, "headers", lambda self, read=Message.headers: None if self.topic() == RAW else read(self)
+    )
+
+
+def live_ticks_overtake_a_release(monkeypatch):
+    monkeypatch.setattr(Holds, "cover", lambda holds, *_, cover=Holds.cover: cover(holds, State.HELD))
+
+
+def a_hold_reopened_twice(monkeypatch):
+    monkeypatch.setitem(TRANSITIONS, (State.PARKED, "reopen"), (State.PARKED, "resolved"))
+
+
+def wrong_digest(monkeypatch):
+    monkeypatch.setattr(output, "hashlib", SimpleNamespace(sha256=lambda landed: hashlib.sha256(landed[1:])))
+
+
+def commands_ignored(monkeypatch):
+    monkeypatch.setattr(Desk, "serve", lambda *_: None)
 
 
 def _on_restore(monkeypatch, change):

@@ -76,9 +76,9 @@ class Feed:
         self._behind = random.choice((0, 0, 5000))
         log.create(RAW, partitions)
 
-    def burst(self):
+    def burst(self, number=None):
         random, log = self._random, self._log
-        number = random.randrange(len(self._sent))
+        number = random.randrange(len(self._sent)) if number is None else number
         transaction = Transaction(0) if random.random() < 0.25 else None
         for _ in range(random.randint(2, 12)):
             self._stamp = max(

@@ -8,8 +8,8 @@ CONTROL = "trades.control"
 
 
 class Operators:
-    def __init__(self, log, random):
-        self._log, self._random = log, random
+    def __init__(self, log, random, feed):
+        self._log, self._random, self._feed = log, random, feed
         self._read = {}
         self._events = {}
         """The last event of each id."""
@@ -44,6 +44,9 @@ class Operators:
                 self._send(
                     verb, first["partition"], targets, mute=random.choice((None, None, None, 3 * 10**9))
                 )
+            if verb in ("accept", "replay") and random.random() < 0.6:
+                # Releases are short, so live ticks would seldom meet one by chance.
+                self._feed.burst(first["partition"])
         beats = [event for event in self._events.values() if event["event"] == "heartbeat"]
         if beats and random.random() < 0.1:
             rules = random.choice(([], ["spike", "size.max"], ["dedup.late"]))

@@ -71,6 +71,13 @@ def test_a_seed_replays_exactly_in_another_process_with_other_hashes():
         (bugs.command_cursor_not_saved, "one answer"),
         (bugs.zombie_not_fenced, "one outcome"),
         (bugs.restore_before_the_last_owner_has_settled, "one outcome"),
+        (bugs.dedup_keys_not_indexed, "no duplicate"),
+        (bugs.price_history_not_restored, "the log decides"),
+        (bugs.headers_dropped, "untouched"),
+        (bugs.live_ticks_overtake_a_release, "order"),
+        (bugs.a_hold_reopened_twice, "one winner"),
+        (bugs.wrong_digest, "ledger"),
+        (bugs.commands_ignored, "progress"),
     ],
 )
 def test_the_checks_catch_a_planted_bug(monkeypatch, plant, promise):

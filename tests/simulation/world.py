@@ -90,7 +90,7 @@ class World:
         """Whether operators give commands and change the contract."""
         self.processes = []
         self._feed = feed.Feed(self.log, Random(f"feed {seed}"), random.choice((1, 2, 2, 3)))
-        self._operators = Operators(self.log, Random(f"operators {seed}"))
+        self._operators = Operators(self.log, Random(f"operators {seed}"), self._feed)
         self._started, self._over = 0, False
 
     @property
