@@ -1,6 +1,9 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 
+# The tests start hundreds of processes, which should not each compile the package.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench chaos soak simulate fuzz
 
 demo: .venv/.run

@@ -60,9 +60,11 @@ class Record:
 class Dataset:
     """`contract` is YAML without dataset, version and schema. Leaving the context kills the gates that remain."""
 
-    def __init__(self, bootstrap, folder, contract, partitions=1, schema=None, files=None, raw_config=None):
+    def __init__(
+        self, bootstrap, folder, contract, partitions=1, schema=None, files=None, raw_config=None, name=None
+    ):
         self.bootstrap, self.folder, self.partitions = bootstrap, folder, partitions
-        self.name = f"t{uuid.uuid4().hex[:10]}"
+        self.name = name or f"t{uuid.uuid4().hex[:10]}"
         self.rewrite(contract, schema=schema, files=files)
         self.admin = AdminClient({"bootstrap.servers": bootstrap, "log_level": 0})
         new = NewTopic(self.topic("raw"), partitions, config=raw_config or {})
@@ -82,8 +84,13 @@ class Dataset:
             gate.wait()
 
     def _has_leaders(self):
-        asked = {TopicPartition(self.topic("raw"), number): OffsetSpec.latest() for number in range(self.partitions)}
-        return not any(answer.exception() for answer in self.admin.list_offsets(asked, request_timeout=5).values())
+        asked = {
+            TopicPartition(self.topic("raw"), number): OffsetSpec.latest()
+            for number in range(self.partitions)
+        }
+        return not any(
+            answer.exception() for answer in self.admin.list_offsets(asked, request_timeout=5).values()
+        )
 
     def rewrite(self, contract, version="1.0.0", schema=None, files=None):
         text = f"dataset: {self.name}\nversion: {version}\n{contract}"

@@ -1,0 +1,83 @@
+"""What each release stored opens whole in this one. The folders here are never changed."""
+
+import base64
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from confluent_kafka import Producer
+
+from tests.formats.record import LATER, ROLES, cents
+from tests.support.gates import Dataset, trade, until
+from tickgate.contract.load import load
+from tickgate.stream.clock import Clock
+from tickgate.stream.cluster import Cluster
+from tickgate.stream.connection import Connection
+from tickgate.stream.topics import ensure
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/state.jsonl"))
+
+
+def content(text):
+    return None if text is None else base64.b64decode(text)
+
+
+def put_back(data, folder):
+    """Each record at its old offset. A gap is where a transaction's marker was."""
+    ensure(Cluster(Connection.of(data.bootstrap)), data.contract.topics, Clock())
+    settings = {"transactional.id": data.name, "retry.backoff.ms": 2, "log_level": 0}
+    producer = Producer({"bootstrap.servers": data.bootstrap, **settings})
+    producer.init_transactions(60)
+    for role in ROLES:
+        lines = [json.loads(line) for line in (folder / f"{role}.jsonl").read_text().splitlines()]
+        marked = role != "raw"
+        writer = producer if marked else data.producer
+        for place, (offset, timestamp, key, value, headers) in enumerate(lines):
+            if marked and (place == 0 or offset > lines[place - 1][0] + 1):
+                if place:
+                    producer.commit_transaction()
+                producer.begin_transaction()
+            own = [(name, content(each)) for name, each in headers]
+            writer.produce(
+                data.topic(role), content(value), content(key), 0, timestamp=timestamp, headers=own
+            )
+        producer.commit_transaction() if marked else writer.flush()
+        assert [record.offset for record in data.read(role)] == [line[0] for line in lines]
+
+
+def test_there_is_a_release_to_open():
+    assert RELEASES
+
+
+@pytest.mark.parametrize("stored", RELEASES, ids=lambda folder: folder.name)
+def test_the_gate_goes_on_from_what_a_release_stored(kafka, tmp_path, stored):
+    with Dataset(kafka.bootstrap, tmp_path, "", name=stored.name, raw_config={"retention.ms": "-1"}) as data:
+        shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
+        data.contract = load(tmp_path / "contract.yaml")
+        put_back(data, stored)
+        (snapshot,) = (tmp_path / "snapshots").iterdir()
+        data.cli("export", "--out", snapshot.parent)
+        assert list(snapshot.parent.iterdir()) == [snapshot]
+        assert data.json("quarantine show", "--rule", "price.above")["total"] == 8
+
+        before, rejects = data.judged(), len(data.read("quarantine"))
+        data.start()
+        until(lambda: len(data.events("done")) == 3)
+        holds = {hold["symbol"]: hold["state"] for hold in data.json("status")["holds"]}
+        assert holds == {"HELD": "held", "PARKED": "parked"}
+        probes = {
+            "dedup.late": trade("OLD", 1),
+            "dedup.duplicate": trade("FLOWS", 3, ts=LATER + 3, size=20.0),
+            "spike": trade("ACCEPTED", 20, 100.0, LATER + 20),
+            "small": trade("FLOWS", 39, ts=LATER + 39),
+            "price.above": trade("DIRTY", 8, 0.0, LATER),
+            "budget": trade("DIRTY", 9, ts=LATER),
+        }
+        data.send(list(probes.values()))
+        data.await_judged(before + len(probes))
+        assert [record.header("rules") for record in data.read("quarantine")[rejects:]] == list(probes)
+
+        data.cli("accept", "--all", "--symbol", "HELD", "--symbol", "PARKED", "--why", "splits")
+        assert data.values("clean")[-6:] == data.encode(cents("HELD")[17:] + cents("PARKED")[17:])
+        assert data.json("audit")["result"] == "proved"
