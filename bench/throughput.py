@@ -14,7 +14,7 @@ from bench.workload import RATE, Messages
 from tickgate.stream.reading import read_all
 
 Command = Callable[[Rig, Job], list[str]]
-TICKS = 2_000_000
+TICKS = 1_200_000
 ROUNDS = 3
 
 

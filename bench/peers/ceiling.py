@@ -1,10 +1,12 @@
-"""The ceiling: copies raw to clean with the gate's client settings, transactions, timestamp and header."""
+"""The ceiling: copies raw to clean with the gate's client and collector settings, transactions, timestamp and header."""
 
+import gc
 import sys
 
 from tickgate.stream.connection import Connection
 from tickgate.stream.site import Options
 
+gc.set_threshold(200_000)
 brokers, group, raw, clean, _ = sys.argv[1:]
 connection, options = Connection.of(brokers), Options()
 consumer = connection.consumer(

@@ -10,7 +10,7 @@ from tests.support.contracts import make_contract, make_frame
 from tests.support.gates import BASICS, T0, trade
 from tickgate.columns import FAULT, WHY, WRITER
 from tickgate.commands import Command
-from tickgate.gate import census
+from tickgate.gate import census, store
 from tickgate.gate.engine import Engine
 from tickgate.gate.orders import obey
 from tickgate.gate.saved import Saved
@@ -31,6 +31,7 @@ rules:
 def small(monkeypatch):
     for name, value in {"KEPT": 30, "MOST": 200, "EVERY": 25}.items():
         monkeypatch.setattr(census, name, value)
+    monkeypatch.setattr(store, "_MANY", 5)
 
 
 def frame(contract, ticks):

@@ -103,3 +103,18 @@ def test_times_in_the_wrong_unit_spend_the_budget_though_they_are_out_of_session
     verdicts = Engine(contract).judge(ticks.with_columns(pl.lit(None, pl.String).alias(FAULT)))
     assert verdicts.violations == {"time.epoch": 3, "open": 3}
     assert [event["rule"] for event in verdicts.events] == ["budget"]
+
+
+@pytest.mark.parametrize("ids", [[1, 3, 4, 6, 7, 9], [1, 3, 4, 6, 7, 9, 10], [1, 2]])
+def test_a_flapping_alert_told_briefly_ends_as_it_does_told_in_full(tmp_path, ids):
+    contract = make_contract(
+        tmp_path, BASICS + "fields: {side: {nullable: true}}\nrules: {gaps: {sequence: trade_id}}\n"
+    )
+    ticks = make_frame(contract, [trade(symbol, n) for n in ids for symbol in "AB"])
+    told = []
+    for brief in (False, True):
+        engine = Engine(contract)
+        engine.breakers.brief = brief
+        told.append(engine.judge(ticks.with_columns(pl.lit(None, pl.String).alias(FAULT))).events)
+    last = [{(event["id"], event["event"]): event for event in events} for events in told]
+    assert last[0] == last[1] and len(told[1]) <= 6

@@ -42,7 +42,9 @@ def dirty(ticks, chance):
 def test_each_message_has_one_outcome_though_two_gates_are_killed_at_random(dataset, ticks, tmp_path):
     chance = random.Random(3)
     data = dataset(CONTRACT, partitions=4, schema=SCHEMA)
-    real = pl.concat(read_ticks(ticks("binance_trades"), data.contract)).select(data.contract.schema.dtypes)
+    real = pl.concat(read_ticks(ticks("binance_trades"), data.contract)).select(
+        data.contract.schema.dtypes.names()
+    )
     feed = dirty(real, chance)
     keys = feed.select(pl.concat_str("market", "symbol", separator="/")).to_series()
     messages = []

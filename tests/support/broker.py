@@ -230,6 +230,8 @@ class Cluster:
             "offsets.topic.num.partitions": 2,
             "transaction.state.log.num.partitions": 2,
             "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
+            # Tests send old timestamps, which retention would otherwise delete at some moment.
+            "log.initial.task.delay.ms": 86_400_000,
             "log.cleaner.dedupe.buffer.size": 8 << 20,
         }
 

@@ -1,5 +1,7 @@
 """The `tickgate` command: its subcommands, and how a failure becomes an exit code."""
 
+import gc
+import os
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -52,6 +54,10 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
+    # Imports and batches of messages would each set the collector off again and again, and find nothing.
+    gc.set_threshold(200_000)
+    # numpy starts a thread per core for linear algebra, of which tickgate does none.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         build()(prog_name="tickgate")
     except TickgateError as error:

@@ -26,7 +26,14 @@ class Alerts:
         was = np.isin(runs.ids, list(self._open.get(rule_id, ())))
         order = among[runs.order]
         now = alerting[order]
-        return list(order[now != runs.previous(now, was)].tolist())
+        turns = np.flatnonzero(now != runs.previous(now, was))
+        if self._breakers.brief:
+            owners = runs.run[turns]
+            counts = np.bincount(owners)
+            # Turns alternate, so dropping them in pairs leaves each group's last opening and last resolution.
+            from_end = np.cumsum(counts)[owners] - np.arange(len(turns))
+            turns = turns[from_end <= 2 + counts[owners] % 2]
+        return list(among[runs.order[turns]].tolist())
 
     def open(self, rule_id: str, **facts: Any) -> None:
         alert = self._breakers.move(self._id(rule_id, facts["group"]), "alert", rule=rule_id, **facts)

@@ -62,6 +62,8 @@ class Breakers:
 
     def __init__(self, store: Store) -> None:
         self.events: list[dict[str, Any]] = []
+        self.brief = False
+        """An alert that flaps within a batch need be told only as it ends up."""
         self._open = store.notes("breakers")
         self._by_state: dict[str, dict[str, Breaker]] = {state: {} for state in State}
         for breaker in self._open.values():

@@ -10,15 +10,17 @@ from tickgate.gate.batch import plain
 _LABEL_BYTES = 256
 
 
+def as_text(column: pl.Series) -> pl.Series:
+    if column.dtype != pl.String:
+        column = pl.select(plain(pl.lit(column), column.dtype).cast(pl.String)).to_series()
+    return column.fill_null("") if column.has_nulls() else column
+
+
 def labels(view: pl.DataFrame, fields: tuple[str, ...]) -> pl.Series:
     """Each tick's values joined by `/`, escaped in all but the last so that no two groups share a label."""
     parts = []
     for place, name in enumerate(fields, 1):
-        text = view.get_column(name)
-        if text.dtype != pl.String:
-            text = view.select(plain(pl.col(name), text.dtype).cast(pl.String)).to_series()
-        if text.has_nulls():
-            text = text.fill_null("")
+        text = as_text(view.get_column(name))
         if place < len(fields) and any("/" in each or "\\" in each for each in text.unique().to_list()):
             text = text.str.replace_all(r"[\\/]", r"\$0")
         parts.append(text)

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from tickgate.contract.kinds.base import RowRule, StreamRule
-from tickgate.gate.batch import Batch, as_json
+from tickgate.gate.batch import Batch
 from tickgate.gate.finding import Finding, Sight
 from tickgate.gate.holds import Per
-from tickgate.gate.labels import labels
+from tickgate.gate.labels import as_text, labels
 from tickgate.gate.lane import Lane
 from tickgate.gate.mind import Mind
 from tickgate.gate.probe import CONFLICT, DUPLICATE, LATE
@@ -143,8 +143,12 @@ class Stages:
     def _name_keys(self, rows: Ints, text: str) -> list[str]:
         contract = self._mind.contract
         assert contract.dedup
-        keys = as_json(self._batch.view[rows, list(contract.dedup.key)])
-        return [f"key {', '.join(map(str, key.values()))} {text}" for key in keys]
+        key = [as_text(self._batch.view[name].gather(rows)).str.head(200) for name in contract.dedup.key]
+        return (
+            pl.select(pl.format("key {} {}", pl.concat_str(key, separator=", "), pl.lit(text)))
+            .to_series()
+            .to_list()
+        )
 
 
 def _lazily(batch: Batch, reason: pl.Expr, rows: Ints, broken: Bools) -> Callable[[int], str]:

@@ -10,7 +10,7 @@ import polars as pl
 from tickgate.contract.kinds.base import Cell
 from tickgate.runs import Array, Ints
 
-_MANY = 1600
+_MANY = 500
 
 
 class Groups(dict[str, int]):
@@ -22,6 +22,8 @@ class Groups(dict[str, int]):
         """How many labels were new to this process."""
         self._free: dict[int, None] = {}
         self._changed: list[int] = []
+        self._coded: pl.Series | None = None
+        """The last labels in polars' codes, which last only while some series has them."""
 
     def __missing__(self, label: str) -> int:
         number = self._free.popitem()[0] if self._free else len(self.labels)
@@ -31,13 +33,25 @@ class Groups(dict[str, int]):
         return number
 
     def number(self, labels: pl.Series) -> Ints:
-        if len(labels) >= _MANY and labels[: _MANY // 4].n_unique() < _MANY // 8:
-            # Few symbols and many ticks: each label is looked up once.
-            distinct = labels.unique(maintain_order=True)
-            return self.number(distinct).take(labels.cast(pl.Enum(distinct)).to_physical().to_numpy())
+        if len(labels) < _MANY:
+            return self._look_up(labels)
+        # polars numbers the labels several times faster than a dict, so only its codes need translating.
+        if self._coded is None:
+            self._coded = labels.clear().cast(pl.Categorical(pl.Categories.random()))
+            self._by_code = Table({"number": Cell("<i8", -1)})
+        self._coded = labels.cast(self._coded.dtype)
+        codes = self._coded.to_physical().to_numpy().astype(np.int64)
+        numbers = self._by_code.get(codes)["number"]
+        if len(new := np.flatnonzero(numbers < 0)):
+            numbers[new] = self._look_up(labels.gather(new))
+            self._by_code.put(codes[new], {"number": numbers[new]})
+        return numbers
+
+    def _look_up(self, labels: pl.Series) -> Ints:
         return np.fromiter(map(self.__getitem__, labels.to_list()), np.int64, len(labels))
 
     def forget(self, numbers: Ints) -> None:
+        self._coded = None
         for number in numbers.tolist():
             self._place(number, None)
             self._changed.append(number)

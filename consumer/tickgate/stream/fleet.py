@@ -19,14 +19,12 @@ log = structlog.get_logger()
 
 _WATCH_SECONDS = 1.0
 _STOP_SECONDS = 25.0
-_ALLOCATIONS = 200_000
 
 
 def run_all(gates: list[tuple[Gate | Shadow, Reloader]]) -> None:
     """Returns when all have stopped. One that fails stops the others, and its error is raised."""
-    # Each batch allocates tens of thousands of messages, which would set the collector off again and again.
+    # What is loaded by now stays, and need not be searched for garbage in the middle of a batch.
     gc.freeze()
-    gc.set_threshold(_ALLOCATIONS)
     stop = Event()
     signals: list[int] = []
 

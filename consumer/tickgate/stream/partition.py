@@ -30,6 +30,7 @@ class Partition:
     def __init__(self, engine: Engine, journal: Journal, clock: Clock) -> None:
         self.number = engine.partition
         self.engine, self.journal, self._clock = engine, journal, clock
+        engine.breakers.brief = True
         self.notes = engine.mind.store.notes("partition")
         """Saved with the engine: `offset` on raw, `control` for commands, and what the partition is pinned to."""
         self.waiting = Messages()

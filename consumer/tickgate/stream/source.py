@@ -1,6 +1,7 @@
 """The consumer of raw: which partitions are ours, which are being read, and from where."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import structlog
@@ -27,7 +28,7 @@ class Source:
         self._out_of_range: set[int] = set()
         self._stalled: set[int] = set()
         """The client has given these up, and refuses to seek in them until they are assigned afresh."""
-        self._subscribed = False
+        self._subscribed = self._closing = False
 
     def join(self) -> None:
         topics, self._subscribed = [self._site.topics.raw], True
@@ -48,7 +49,11 @@ class Source:
             self.join()
 
     def close(self) -> None:
-        self._consumer.close()
+        """Leaving the group is a courtesy: if it fails, the session runs out instead."""
+        self._closing = True
+        # The client reports a failure of its own inside a rebalance callback as a `SystemError`.
+        with suppress(KafkaException, SystemError):
+            self._consumer.close()
 
     def settle(self, numbers: list[int]) -> None:
         """Wait out transactions that have offsets pending. Raises `KafkaException` if one is still open."""
@@ -173,5 +178,5 @@ class Source:
 
     def _note_membership(self, consumer: Any) -> None:
         # Brokers do not fence a commit that names no member.
-        membership = consumer.consumer_group_metadata()
-        self.membership = membership if consumer.memberid() else None
+        membership = None if self._closing else consumer.consumer_group_metadata()
+        self.membership = membership if membership is not None and consumer.memberid() else None
