@@ -38,6 +38,8 @@ class Partition:
         self.commands: deque[tuple[int, bytes]] = deque()
         self.ends: dict[str, int] = {}
         """By role, an end that each topic has had."""
+        self.last_batch = 0
+        """How many messages came at once, the last time, until the partition is found drained."""
         self.surveyed = float("-inf")
         """When raw's end was last asked for."""
         self.anchor: dict[str, int] | None = None
@@ -105,6 +107,7 @@ class Partition:
     def receive(self, messages: Messages) -> None:
         if messages.offsets[0] < self.next_offset:
             messages = messages[sum(offset < self.next_offset for offset in messages.offsets) :]
+        self.last_batch = len(messages)
         self.waiting = Messages.join([self.waiting, messages])
 
     def adopt(self, contract: Contract, without: Mapping[str, str]) -> None:

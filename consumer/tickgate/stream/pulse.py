@@ -52,6 +52,7 @@ class Pulse:
             self._anchor(partitions)
         for part in partitions.values():
             part.surveyed = asked
+            part.last_batch *= not part.drained
             self._sightings.setdefault(part, (part.ends["raw"], now))
             self._trim(part)
 

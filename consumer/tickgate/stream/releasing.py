@@ -23,6 +23,7 @@ from tickgate.stream.reading import Reader
 from tickgate.stream.site import Site
 
 _READ_SECONDS = 0.15
+_CALM_BATCH = 5000
 
 Steps = Generator[None, None, Any]
 
@@ -34,12 +35,15 @@ class Releaser:
         self._site, self._part, self._release = site, part, release
         self._place = (site.topics.quarantine, part.number)
         self._holds: set[bytes | None] = {hold.encode() for hold in release.holds} or {None}
-        # More than a live batch, or a release might never catch up with its own symbol.
-        self._chunk = site.options.batch_size * 3 // 2 + 1
         self._clean: Reader | None = None
         self._clean_from: dict[Place, int] = {}
         self._denied: set[str] = set()
         """The schemas that were denied to the chunk in hand."""
+
+    @property
+    def _chunk(self) -> int:
+        """Small, since live ticks wait for it; but more than a live batch, or it might never catch up."""
+        return max(min(self._site.options.batch_size, _CALM_BATCH), self._part.last_batch) * 3 // 2 + 1
 
     def run(self) -> Steps:
         """Returns the answer to the command."""

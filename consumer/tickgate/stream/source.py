@@ -89,10 +89,12 @@ class Source:
             arrived = [] if (first := consumer.poll(wait)) is None else [first]
             if first is not None and most != 1:
                 arrived += consumer.consume(options.batch_size - 1, 0 if first.error() else options.linger)
-        except KafkaException as failure:
+        except (KafkaException, SystemError) as failure:
+            cause = failure.args[0]
+            text = self._site.connection.describe(cause) if isinstance(cause, KafkaError) else cause
             # An outage comes as a message. This is a rebalance left half done, which takes gathered ticks with it.
             raise Unreachable(
-                f"a rebalance of group {self._site.group} failed: {self._site.connection.describe(failure.args[0])}. "
+                f"a rebalance of group {self._site.group} failed: {text}. "
                 "Nothing is lost: start the gate again"
             ) from None
         events = []
