@@ -1,4 +1,4 @@
-"""The ceiling: copies raw to clean with the gate's client and collector settings, transactions, timestamp and header."""
+"""The ceiling: copies raw to clean with the gate's settings, transactions, timestamp and header."""
 
 import gc
 import sys
