@@ -28,6 +28,8 @@ COMMANDS = [
 
 def cramped(folder, words):
     os.chdir(folder)
+    # Python would keep the cut-off bytecode of a late import, and fail on it from then on.
+    sys.dont_write_bytecode = True
 
     def fill_the_disk(event, details):
         # Each output begins with a folder. Scratch files, which lie elsewhere, are spared until then.

@@ -94,5 +94,4 @@ EXTRAS = {
     "blanks": array(record("Blank")),
     "chain": ["null", record("Link", n="int", next=["null", "Link"])],
     "huge": decimal(60, 2),
-    "none": {"type": "fixed", "name": "Zero", "size": 0},
 }

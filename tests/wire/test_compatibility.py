@@ -5,8 +5,9 @@ from decimal import Decimal
 
 import pytest
 
-from tests.wire.cases import EXTRAS, array, body, contract_for, decimal, enum, logical, mapping, record
+from tests.wire.cases import array, body, contract_for, decimal, enum, logical, mapping, record
 from tickgate.columns import FAULT, INCOMPATIBLE, WHY
+from tickgate.errors import ContractError
 from tickgate.wire.decode import Decoder
 from tickgate.wire.framing import confluent_prefix
 from tickgate.wire.registry import SchemaRegistry
@@ -41,7 +42,6 @@ def read(tmp_path, schema_registry):
         (MILLIS, logical("long", "timestamp-micros"), "x is timestamp-micros"),
         (MILLIS, logical("long", "local-timestamp-millis"), "x is local-timestamp-millis"),
         (MILLIS, "long", "x is long"),
-        (EXTRAS["none"], EXTRAS["none"], "x is a fixed of no bytes"),
         (decimal(10, 4), decimal(10, 8), "x is decimal(10, 8)"),
         (decimal(10, 4), decimal(12, 4), "x is decimal(12, 4)"),
         (array(record("R", p="double")), array(record("R", p="float")), "x.p is float"),
@@ -52,6 +52,17 @@ def test_a_changed_type_scale_or_unit_is_incompatible(read, own, written, why):
     row = read(record(x=own), record(x=written))
     assert row[FAULT] == INCOMPATIBLE
     assert why in row[WHY]
+
+
+def test_a_fixed_of_no_bytes_is_refused_in_a_contract_and_skipped_as_a_writers_extra(
+    tmp_path, schema_registry
+):
+    written = record(none={"type": "fixed", "name": "Zero", "size": 0}, x="long")
+    with pytest.raises(ContractError, match="fixed size must be a positive integer"):
+        contract_for(tmp_path, written)
+    decoder = Decoder(contract_for(tmp_path, record(x="long")), SchemaRegistry(schema_registry.url, {}))
+    frame = decoder.decode([confluent_prefix(schema_registry.register("t", written)) + b"\x0e"] * 50)
+    assert frame.select("x", FAULT).unique().rows() == [(7, None)]
 
 
 def test_a_writers_unit_is_compared_with_the_contracts(read):

@@ -86,8 +86,6 @@ def _type(writer: Node, reader: Node, wanted: Type, path: str, contract: Contrac
         or writer.precision > reader.precision
     ):
         raise Incompatible(f"{path} is {_name(writer)}, and the contract has {_name(reader)}")
-    if writer.kind == "fixed" and not writer.size:
-        raise Incompatible(f"{path} is a fixed of no bytes, which a frame cannot hold")
     if wanted.items:
         held = _type(writer.children[0], reader.children[0].value, wanted.items, path, contract)
         if held and writer.kind == "map":
