@@ -1,8 +1,12 @@
+import sys
 import time
+from subprocess import PIPE, Popen
 from types import SimpleNamespace
 
+import pytest
 from confluent_kafka import Producer
 
+from tests.support.broker import Cluster
 from tickgate.demo.tape import generated
 from tickgate.stream.clock import Clock
 from tickgate.stream.connection import Connection
@@ -34,3 +38,30 @@ def test_a_late_answer_from_the_broker_cannot_move_the_gate_past_unread_ticks():
     finally:
         source.close()
     assert read == list(range(8))
+
+
+@pytest.mark.usefixtures("java")
+def test_a_process_that_had_to_wait_for_a_group_coordinator_can_exit_once_the_broker_is_gone():
+    """A new broker has no coordinator until it is first asked for one."""
+    script = """
+import sys
+from contextlib import suppress
+from confluent_kafka import KafkaException
+from tickgate.stream.cluster import Cluster
+from tickgate.stream.connection import Connection
+
+cluster = Cluster(Connection.of(sys.argv[1])).reach()
+for _ in range(3):
+    with suppress(KafkaException):
+        cluster.committed("gate", "raw", [0])
+print(flush=True)
+sys.stdin.read()
+"""
+    with Cluster() as broker:
+        process = Popen([sys.executable, "-c", script, broker.bootstrap], stdin=PIPE, stdout=PIPE)
+        process.stdout.readline()
+    try:
+        process.communicate(timeout=20)
+    finally:
+        process.kill()
+    assert process.returncode == 0
