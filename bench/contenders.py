@@ -57,6 +57,6 @@ def _streams_classpath() -> str:
     shutil.copytree(PEERS / "streams", folder, dirs_exist_ok=True)
     if not (folder / "jars").exists():
         fetch = ["mvn", "--quiet", "--batch-mode", "dependency:copy-dependencies", "-DoutputDirectory=jars"]
-        subprocess.run(fetch, cwd=folder, check=True)
+        subprocess.run(fetch, cwd=folder, check=True, stdout=subprocess.DEVNULL)
     subprocess.run(["javac", "-cp", "jars/*", "Validator.java"], cwd=folder, check=True)
     return f"{folder}:{folder}/jars/*"

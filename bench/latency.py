@@ -31,7 +31,7 @@ def flowing(rig: Rig, job: Job, messages: Messages, rate: int) -> Iterator[list[
     def feed() -> None:
         producer = rig.connection.producer(partitioner="murmur2_random", **{"linger.ms": 0})
         left, sent, began = zip(*messages, strict=True), 0, time.monotonic()
-        while not done.wait(0.002):
+        while not done.wait(0.005):
             due = int((time.monotonic() - began) * rate)
             for key, value in islice(left, due - sent):
                 producer.produce(job.raw, value, key)

@@ -52,7 +52,7 @@ class Run:
 class Rig:
     def __init__(self, stack: ExitStack, folder: Path, ticks: Path, scale: float) -> None:
         self.folder, self._scale = folder, scale
-        self.broker = stack.enter_context(Broker(heap="1g"))
+        self.broker = stack.enter_context(Broker(heap="1g", optimised=True))
         self.registry = stack.enter_context(FakeRegistry())
         self.connection = Connection.of(self.broker.bootstrap)
         self.cluster = Cluster(self.connection)

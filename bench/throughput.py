@@ -102,14 +102,14 @@ def feeds(rig: Rig, report: Report) -> None:
         "dirty": workload.dirty(ticks),
         "many": workload.clean(ticks, 100_000),
     }
-    runs = {}
-    for name, messages in kinds.items():
-        job = rig.job(rig.topic(messages))
-        runs[name] = show(
-            report, name, [rig.drain(job, contenders.gate(rig, job), ticks // 4)]
-        ).per_cpu_second
+    topics = {name: rig.topic(messages) for name, messages in kinds.items()}
+    turns = {name: [] for name in kinds}
+    for name in [*kinds] * ROUNDS:
+        job = rig.job(topics[name])
+        turns[name].append(rig.drain(job, contenders.gate(rig, job), ticks // 4))
         if '"event": "held"' in rig.log(job).read_text():
             raise SystemExit(f"the {name} feed opened a hold, so it was not measured")
+    runs = {name: show(report, name, turns[name]).per_cpu_second for name in kinds}
     report.at_least("a dirty feed against a clean one", runs["dirty"] / runs["clean"], 0.6)
     report.at_least("100,000 symbols against 6", runs["many"] / runs["clean"], 0.6)
 

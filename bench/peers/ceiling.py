@@ -1,12 +1,13 @@
 """The ceiling: copies raw to clean with the gate's settings, transactions, timestamp and header."""
 
-import gc
 import sys
+import time
 
+from tickgate.cli.process import tune
 from tickgate.stream.connection import Connection
 from tickgate.stream.site import Options
 
-gc.set_threshold(200_000)
+tune()
 brokers, group, raw, clean, _ = sys.argv[1:]
 connection, options = Connection.of(brokers), Options()
 consumer = connection.consumer(
@@ -16,11 +17,13 @@ producer = connection.producer(**{"transactional.id": group})
 producer.init_transactions()
 consumer.subscribe([raw])
 produce, headers = producer.produce, [("tickgate.contract", f"{group}@1.0.0".encode())]
+next_batch = 0.0
 
 while True:
     if (first := consumer.poll(0.1)) is None:
         continue
-    messages = [first, *consumer.consume(options.batch_size - 1, options.linger)]
+    messages = [first, *consumer.consume(options.batch_size - 1, max(next_batch - time.monotonic(), 0))]
+    next_batch = time.monotonic() + options.linger
     producer.begin_transaction()
     for message in messages:
         if message.error():

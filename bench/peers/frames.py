@@ -47,9 +47,11 @@ def with_pandera():
 def with_tickgate():
     from pathlib import Path
 
+    from tickgate.cli.process import tune
     from tickgate.contract.load import load
     from tickgate.files.check import check
 
+    tune()  # as the command does
     contract = load(Path(file).with_suffix(".yaml"))
     return lambda: check([Path(file)], contract).clean
 

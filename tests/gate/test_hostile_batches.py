@@ -118,3 +118,16 @@ def test_a_flapping_alert_told_briefly_ends_as_it_does_told_in_full(tmp_path, id
         told.append(engine.judge(ticks.with_columns(pl.lit(None, pl.String).alias(FAULT))).events)
     last = [{(event["id"], event["event"]): event for event in events} for events in told]
     assert last[0] == last[1] and len(told[1]) <= 6
+
+
+@pytest.mark.parametrize("symbols", [3, SIZE])
+@pytest.mark.parametrize("choices", [2, 9])
+def test_one_bad_text_in_a_long_batch_is_found(tmp_path, symbols, choices):
+    """Long batches are first looked at in quicker ways, which may only ever prove a rule kept."""
+    sides = ["buy", "sell", *"abcdefg"][:choices]
+    fields = {"symbol": {"pattern": "S[0-9]+"}, "side": {"one_of": sides, "nullable": True}}
+    contract = make_contract(tmp_path, {"fields": fields})
+    names, given = [f"S{n % symbols}" for n in range(SIZE)], [[*sides, None][n % 3] for n in range(SIZE)]
+    names[-2], given[-1] = "S1x", "short"
+    ticks = frame(contract).with_columns(symbol=pl.Series(names), side=pl.Series(given))
+    assert Engine(contract).judge(ticks).violations == {"symbol.pattern": 1, "side.one_of": 1}

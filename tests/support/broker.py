@@ -112,9 +112,12 @@ class Cluster:
         *,
         secure: bool = False,
         heap: str = "512m",
+        optimised: bool = False,
     ) -> None:
         self.nodes = range(1, nodes + 1)
         self._properties, self._wants_secure, self._heap = dict(properties or {}), secure, heap
+        # Quick compilation alone starts sooner, and leaves the cores to what is being tested.
+        self._compiler = [] if optimised else ["-XX:TieredStopAtLevel=1"]
         self._running: dict[int, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> "Cluster":
@@ -201,8 +204,7 @@ class Cluster:
         return self.folder / f"{node}.properties"
 
     def _java(self, *arguments: object) -> list[str]:
-        # Quick compilation alone starts sooner, and leaves the cores to what is being tested.
-        tuning = [f"-Xmx{self._heap}", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+        tuning = [f"-Xmx{self._heap}", "-XX:+UseSerialGC", *self._compiler, "-XX:-UsePerfData"]
         logs = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
         return ["java", *tuning, logs, "-cp", f"{self._jars}/*", *map(str, arguments)]
 

@@ -1,7 +1,5 @@
 """The `tickgate` command: its subcommands, and how a failure becomes an exit code."""
 
-import gc
-import os
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -9,6 +7,7 @@ from typing import Annotated
 import typer
 
 import tickgate
+from tickgate.cli.process import tune
 from tickgate.errors import TickgateError
 
 # Each module adds its commands in `register(app)`; help lists them in this order.
@@ -54,10 +53,7 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
-    # Imports and batches of messages would each set the collector off again and again, and find nothing.
-    gc.set_threshold(200_000)
-    # numpy starts a thread per core for linear algebra, of which tickgate does none.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    tune()
     try:
         build()(prog_name="tickgate")
     except TickgateError as error:

@@ -43,7 +43,7 @@ def run(
     batch_size: Annotated[
         int, Option(min=1, max=500_000, help="The most messages in a transaction.")
     ] = 20_000,
-    linger: Annotated[str, Option(help="How long a batch waits to fill.")] = "20ms",
+    linger: Annotated[str, Option(help="The least time between two batches that are not full.")] = "20ms",
     as_json: options.Json = False,
 ) -> None:
     """Run the gate between a raw topic and its readers."""

@@ -35,9 +35,11 @@ class Clock:
     """Where the field counts wall-clock time in a zone."""
 
     def nanoseconds(self, column: pl.Series) -> pl.Series:
+        if not column.count():
+            return _nulls(pl.Int64(), len(column))
         factor = NANOSECONDS[self.unit]
         limit = (_LATEST - (3 * DAY if self.zone else 0)) // factor
-        raw = column.to_physical().cast(pl.Int64)
+        raw = column.cast(pl.Int64)
         extremes: list[Any] = [raw.min() or 0, raw.max() or 0]
         ns = (raw if max(map(abs, extremes)) <= limit else raw.clip(-limit, limit)) * factor
         return ns if self.zone is None else from_wall_clock(ns, self.zone)

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
 import polars as pl
 
 from tickgate.columns import OFFSET
@@ -114,17 +113,16 @@ class _Run:
         if self._onlooker and verdicts.judged:
             self._onlooker.judged(sifted[: verdicts.judged], verdicts)
         self._count(verdicts)
-        rejects, start = verdicts.rejects(), 0
+        rejects, start = verdicts.rejects() if verdicts.fate.any() else None, 0
         while start < verdicts.judged:
             batch = self._waiting.popleft()
             size = min(len(batch), verdicts.judged - start)
             if size < len(batch):
                 self._waiting.appendleft(batch.cut(size, len(batch)))
-            own = rejects.filter(pl.col("row").is_between(start, start + size, closed="left"))
-            self._outputs.add_clean(
-                batch, pl.Series(np.flatnonzero(verdicts.fate[start : start + size] == CLEAN))
-            )
-            self._reject(batch, own.with_columns(pl.col("row") - start))
+            self._outputs.add_clean(batch, verdicts.fate[start : start + size] == CLEAN)
+            if rejects is not None:
+                own = rejects.filter(pl.col("row").is_between(start, start + size, closed="left"))
+                self._reject(batch, own.with_columns(pl.col("row") - start))
             start += size
         if verdicts.judged < len(ticks):
             self._report.unread = sum(map(len, self._waiting))

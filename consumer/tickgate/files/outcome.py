@@ -10,6 +10,7 @@ from tickgate.files.jsonlines import as_text, written
 from tickgate.files.read import TickFile
 from tickgate.files.render import json_lines
 from tickgate.files.sink import Sink
+from tickgate.runs import Bools
 
 _VERDICT = pl.Schema(
     {"_row": pl.Int64(), "_rules": pl.String(), "_reason": pl.String(), "_hold": pl.String()}
@@ -26,10 +27,12 @@ class Outputs:
         self._first = files[0]
         self._alike = clean is not None and all(_kind(file) == _kind(self._first) for file in files)
 
-    def add_clean(self, batch: Batch, rows: pl.Series) -> None:
+    def add_clean(self, batch: Batch, passed: Bools) -> None:
+        """`passed` is of the batch's leading rows."""
         sink, chunk = self._clean, batch.chunk
-        if sink is None or not len(rows):
+        if sink is None or not passed.any():
             return
+        rows = pl.Series(passed.nonzero()[0])
         if sink.format == "jsonl" == batch.table.format and chunk.lines is not None:
             sink.add_lines(chunk.lines["text"].gather(rows))
         else:

@@ -184,6 +184,8 @@ class TickFile:
 def joined(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """Frames of ticks as one, though each has only the optional columns that it needs."""
     frame = pl.concat(frames, how="diagonal")
+    if not any(name.startswith(MISSING) for name in frame.columns):
+        return frame
     return frame.with_columns(pl.selectors.starts_with(MISSING).fill_null(False))
 
 

@@ -12,6 +12,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tickgate.series import physical
+
 Words: TypeAlias = NDArray[np.uint64]
 
 _INLINE = 39
@@ -44,7 +46,7 @@ def words(column: pl.Series) -> list[Words]:
         return [halves[0::2], halves[1::2]]
     if dtype.is_nested():
         return [_nested(column)]
-    plain = column.to_physical()
+    plain = physical(column)
     values = (plain.fill_null(strategy="zero") if plain.has_nulls() else plain).to_numpy()
     if dtype.is_float():
         # Adding 0 turns -0.0 into 0.0.

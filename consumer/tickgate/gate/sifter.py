@@ -15,6 +15,7 @@ from tickgate.gate.dedup import keyed_by_symbol
 from tickgate.gate.digest import digest, words
 from tickgate.gate.labels import labels
 from tickgate.runs import NEVER, Array, Bools, Ints
+from tickgate.series import filled
 
 _LAST_STAMP = 9 * 10**12
 
@@ -53,7 +54,7 @@ class Sifter:
             for column in view.select_seq(OFFSET, *asked).get_columns()[1:]:
                 part, _, name = column.name.partition(" ")
                 found[part][name] = column
-        times, stamps, faults = _filled(view[TIME], 0), _filled(view[STAMP], -1), view[FAULT]
+        times, faults = filled(view[TIME], 0), view[FAULT]
         sees = {name: column.to_numpy() for name, column in found["sees"].items() if not column.all()}
         values = self._values(found["values"], sees)
         for rule in self.rules:
@@ -64,8 +65,8 @@ class Sifter:
             self._fields,
             view[OFFSET].to_numpy(),
             times,
-            _filled(view[INGEST], NEVER),
-            np.where(stamps < 0, NEVER, np.minimum(stamps, _LAST_STAMP) * 10**6),
+            filled(view[INGEST], NEVER),
+            _stamps(view[STAMP]),
             faults.is_not_null().to_numpy() if faults.count() else np.zeros(len(view), np.bool_),
             {per: labels(view, per) for per in self._groupings},
             {name: column.to_numpy() for name, column in found["broken"].items() if column.any()},
@@ -82,7 +83,7 @@ class Sifter:
                 values[rule.id] = columns[rule.id].to_numpy()
             elif isinstance(rule, StreamRule):
                 column = columns[rule.id]
-                known = np.isfinite(values.setdefault(rule.id, _filled(column, 0)))
+                known = np.isfinite(values.setdefault(rule.id, filled(column, 0)))
                 if column.has_nulls():
                     known &= column.is_not_null().to_numpy()
                 if not known.all():
@@ -105,5 +106,8 @@ class Sifter:
         return {**keys, "digest": digest(compared, len(view))}
 
 
-def _filled(column: pl.Series, blank: int) -> Ints:
-    return (column.fill_null(blank) if column.has_nulls() else column).to_numpy()
+def _stamps(milliseconds: pl.Series) -> Ints:
+    if not milliseconds.count():
+        return filled(milliseconds, NEVER)
+    stamps = filled(milliseconds, -1)
+    return np.where(stamps < 0, NEVER, np.minimum(stamps, _LAST_STAMP) * 10**6)

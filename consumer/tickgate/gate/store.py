@@ -10,7 +10,7 @@ import polars as pl
 from tickgate.contract.kinds.base import Cell
 from tickgate.runs import Array, Ints
 
-_MANY = 500
+_MANY = 1500
 
 
 class Groups(dict[str, int]):

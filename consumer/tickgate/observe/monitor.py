@@ -137,8 +137,8 @@ class Monitor(Watcher):
         for rule in self._fresh:
             if rule in batch.values:
                 seen = reached(Stage.STREAM, self._rules, batch, verdicts) & batch.sees.get(rule, True)
-                if seen.any():
-                    delay = int(batch.values[rule].max(where=seen, initial=NEVER)) / 1e9
+                if len(delays := batch.values[rule][seen]):
+                    delay = int(delays.max()) / 1e9
                     self._delays[rule] = max(delay, self._delays.get(rule, delay))
 
     def _keep_samples(self, batch: Batch, verdicts: Verdicts) -> None:

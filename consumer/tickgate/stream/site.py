@@ -22,7 +22,7 @@ class Options:
     backfill: bool = False
     batch_size: int = 20_000
     linger: float = 0.02
-    """Seconds that a batch waits to fill."""
+    """Seconds after the last batch until which the next waits to fill."""
     embedded: bool = False
     """The broker is librdkafka's mock, whose topics cannot be made, inspected or trimmed."""
     known_schemas: list[Mapping[str, Any]] = field(default_factory=list)

@@ -29,6 +29,7 @@ class Source:
         self._stalled: set[int] = set()
         """The client has given these up, and refuses to seek in them until they are assigned afresh."""
         self._subscribed = self._closing = False
+        self._next_batch = 0.0
 
     def join(self) -> None:
         topics, self._subscribed = [self._site.topics.raw], True
@@ -84,11 +85,13 @@ class Source:
 
     def poll(self, partitions: Mapping[int, Partition], wait: float, most: int | None = None) -> None:
         """Hand the partitions their next messages. Rebalances happen in here."""
-        options, consumer = self._site.options, self._consumer
+        options, clock, consumer = self._site.options, self._site.clock, self._consumer
         try:
             arrived = [] if (first := consumer.poll(wait)) is None else [first]
             if first is not None and most != 1:
-                arrived += consumer.consume(options.batch_size - 1, 0 if first.error() else options.linger)
+                linger = 0 if first.error() else max(self._next_batch - clock.elapsed(), 0)
+                arrived += consumer.consume(options.batch_size - 1, linger)
+                self._next_batch = clock.elapsed() + options.linger
         except (KafkaException, SystemError) as failure:
             cause = failure.args[0]
             text = self._site.connection.describe(cause) if isinstance(cause, KafkaError) else cause

@@ -14,6 +14,7 @@ from tickgate.contract.reference import KNOWN
 from tickgate.contract.scope import Scope
 from tickgate.contract.show import sentence, show, show_time
 from tickgate.contract.units import DAY, MINUTE
+from tickgate.series import physical
 
 if TYPE_CHECKING:
     from tickgate.contract.fixtures.bench import Bench
@@ -55,7 +56,7 @@ def between(name: str, low: float | Decimal, high: float | Decimal) -> Proof:
         column = view.get_column(name)
         if column.has_nulls() or column.is_empty():
             return column.count() == 0
-        numbers = column.to_physical().to_numpy()
+        numbers = physical(column).to_numpy()
         return bool(low < numbers.min().item() and numbers.max().item() < high)
 
     return proof

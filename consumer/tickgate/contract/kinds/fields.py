@@ -31,6 +31,8 @@ _BOUNDS = {
     "above": (operator.le, "not above"),
     "below": (operator.ge, "not below"),
 }
+_FEW_CHOICES = 5
+_LONG, _SAMPLE = 10_000, 1000
 _EXTREMES: dict[str, tuple[float, float]] = {
     "int": (-(2**31), 2**31 - 1),
     "long": (-(2**63), 2**63 - 1),
@@ -130,7 +132,9 @@ class FieldRules:
             edge = float(limit) if self._dtype == pl.Float64 else Decimal(str(limit))
             proof = between(self._path, *((edge, math.inf) if key in ("min", "above") else (-math.inf, edge)))
         if key == "one_of" and self._dtype == pl.String:
-            proof = _all_among(self._path, frozenset([*limit, None]))
+            proof = _all_among(self._path, frozenset(limit))
+        if key == "pattern" and self._dtype == pl.String:
+            proof = _distinct_keep(self._path, broken)
         start = f"{self._path} {'holds' if self._listed else 'is'} "
         reason = sentence(start, show(seen, self._item_dtype), f", {fault}")
         return self._rule(key, broken.fill_null(False), reason, proof)
@@ -192,8 +196,26 @@ class FieldRules:
                 raise Refused(high, f"no value can keep both {low} and {high}")
 
 
-def _all_among(name: str, allowed: frozenset[str | None]) -> Proof:
-    return lambda view: allowed.issuperset(view.get_column(name).unique().to_list())
+def _all_among(name: str, allowed: frozenset[str]) -> Proof:
+    def proof(view: pl.DataFrame) -> bool:
+        column = view.get_column(name)
+        if len(allowed) > _FEW_CHOICES:
+            return allowed.issuperset(column.unique().drop_nulls().to_list())
+        return sum((column == choice).sum() for choice in allowed) == column.count()
+
+    return proof
+
+
+def _distinct_keep(name: str, broken: pl.Expr) -> Proof:
+    """A long column of symbols has few distinct values, and finding those is quicker than matching them all."""
+
+    def proof(view: pl.DataFrame) -> bool:
+        column = view.get_column(name)
+        if len(column) < _LONG or column.head(_SAMPLE).n_unique() > _SAMPLE // 2:
+            return False
+        return not column.unique().to_frame().select(broken.any()).item()
+
+    return proof
 
 
 def _not_finite(expr: pl.Expr, held: Type) -> pl.Expr | None:
