@@ -1,4 +1,4 @@
-"""The broker, the topics and the processes that a benchmark runs, and how they are measured."""
+"""The broker, the topics and the processes that a benchmark runs."""
 
 import json
 import subprocess
@@ -38,15 +38,6 @@ class Job:
     @property
     def clean(self) -> str:
         return f"{self.name}.clean"
-
-
-@dataclass(frozen=True)
-class Run:
-    per_cpu_second: float
-    per_second: float
-    peak_mb: float
-    reached: dict[int, float]
-    """Seconds after its first commit at which it had committed so many ticks."""
 
 
 class Rig:
@@ -105,6 +96,7 @@ class Rig:
             yield process
         finally:
             if process.poll() is None:
+                process.resume()
                 process.terminate()
                 if psutil.wait_procs([process], 30)[1]:
                     process.kill()
@@ -115,8 +107,8 @@ class Rig:
     def places(self, topic: str) -> list[tuple[str, int]]:
         return [(topic, number) for number in range(self.cluster.partitions(topic) or 0)]
 
-    def progress(self, job: Job, process: psutil.Popen) -> Iterator[tuple[int, float, float]]:
-        """At each commit until raw's end: the ticks committed, the process's CPU seconds, and the time."""
+    def progress(self, job: Job, process: psutil.Popen) -> Iterator[int]:
+        """The ticks committed, at each commit until raw's end."""
         places = self.places(job.raw)
         total, done, moved = sum(self.cluster.ends(places).values()), 0, time.monotonic()
         while done < total:
@@ -130,14 +122,4 @@ class Rig:
                 continue
             if (now := sum(offset for offset, _ in offsets.values())) > done:
                 done, moved = now, time.monotonic()
-                yield done, sum(process.cpu_times()[:2]), moved
-
-    def drain(self, job: Job, command: list[str], warm: int) -> Run:
-        """Measures all threads of the process from the commit that passes `warm` ticks to the last."""
-        with self.running(job, command) as process:
-            samples = list(self.progress(job, process))
-            status = Path(f"/proc/{process.pid}/status").read_text()
-        first = next(sample for sample in samples[:-1] if sample[0] >= warm)
-        ticks, cpu, wall = (end - start for end, start in zip(samples[-1], first, strict=True))
-        peak = int(status.partition("VmHWM:")[2].split()[0]) / 1024
-        return Run(ticks / cpu, ticks / wall, peak, {done: at - samples[0][2] for done, _, at in samples})
+                yield done

@@ -20,7 +20,7 @@ from tests.simulation.timeline import Timeline
 from tests.simulation.uninterrupted import compare
 from tickgate.errors import InputError, Unreachable
 from tickgate.stream import gate as gate_module
-from tickgate.stream import journal
+from tickgate.stream import journal, source
 from tickgate.stream.gate import Gate
 from tickgate.stream.site import Options
 from tickgate.stream.watchers import Watcher
@@ -103,6 +103,7 @@ class World:
         with (
             self._logs_in_trace(),
             patch.object(journal, "WHOLE_EVERY", random.choice((2.0, 8.0, 60.0))),
+            patch.object(source, "_PIECE", random.choice((2, 1000, 1000))),
             patch.object(journal, "_PART_BYTES", random.choice((700, 900_000, 900_000))),
         ):
             try:

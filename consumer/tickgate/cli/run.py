@@ -42,7 +42,7 @@ def run(
     ] = None,
     batch_size: Annotated[
         int, Option(min=1, max=500_000, help="The most messages in a transaction.")
-    ] = 20_000,
+    ] = 40_000,
     linger: Annotated[str, Option(help="The least time between two batches that are not full.")] = "20ms",
     as_json: options.Json = False,
 ) -> None:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
-from itertools import chain, pairwise
-from operator import itemgetter
+from functools import reduce
+from itertools import pairwise
+from operator import iadd, itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -46,7 +47,10 @@ class Messages:
     def by_partition(cls, messages: Sequence[Message]) -> dict[int, "Messages"]:
         if not messages:
             return {}
-        numbers = np.fromiter(map(type(messages[0]).partition, messages), np.int64, len(messages))
+        listed: Any = list(map(type(messages[0]).partition, messages))
+        if listed.count(listed[0]) == len(listed):
+            return {listed[0]: cls.of(messages)}
+        numbers = np.array(listed)
         edges = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1)).tolist()
         runs: dict[int, list[Message]] = {}
         for start, stop in pairwise(edges):
@@ -58,9 +62,7 @@ class Messages:
         full = [part for part in parts if len(part)]
         if len(full) == 1:
             return full[0]
-        return cls(
-            *(list(chain.from_iterable(getattr(part, each.name) for part in full)) for each in fields(cls))
-        )
+        return cls(*(reduce(iadd, (getattr(part, each.name) for part in full), []) for each in fields(cls)))
 
     def __len__(self) -> int:
         return len(self.offsets)

@@ -20,7 +20,7 @@ class Options:
     """Where a first run starts; a number is a time in milliseconds."""
     until_caught_up: bool = False
     backfill: bool = False
-    batch_size: int = 20_000
+    batch_size: int = 40_000
     linger: float = 0.02
     """Seconds after the last batch until which the next waits to fill."""
     embedded: bool = False

@@ -1,6 +1,7 @@
 """The consumer of raw: which partitions are ours, which are being read, and from where."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +15,8 @@ from tickgate.stream.partition import Partition
 from tickgate.stream.site import Site
 
 log = structlog.get_logger()
+
+_PIECE = 1000
 
 
 class Source:
@@ -85,13 +88,41 @@ class Source:
 
     def poll(self, partitions: Mapping[int, Partition], wait: float, most: int | None = None) -> None:
         """Hand the partitions their next messages. Rebalances happen in here."""
-        options, clock, consumer = self._site.options, self._site.clock, self._consumer
+        events: list[Message] = []
+        parts: dict[int, list[Messages]] = defaultdict(list)
+        for arrived in self._arrivals(wait, most or self._site.options.batch_size):
+            if any(map(type(arrived[0]).error, arrived)):
+                events += [message for message in arrived if message.error()]
+                arrived = [message for message in arrived if not message.error()]
+            for number, messages in Messages.by_partition(arrived).items():
+                parts[number].append(messages)
+        for number, pieces in parts.items():
+            if number in self._reading:
+                partitions[number].receive(Messages.join(pieces))
+                partitions[number].eof = None
+        for event in events:
+            self._handle(event, partitions)
+
+    def _arrivals(self, wait: float, most: int) -> Iterator[list[Message]]:
+        """One batch, in pieces that fit the processor's cache."""
+        clock, consumer = self._site.clock, self._consumer
         try:
-            arrived = [] if (first := consumer.poll(wait)) is None else [first]
-            if first is not None and most != 1:
-                linger = 0 if first.error() else max(self._next_batch - clock.elapsed(), 0)
-                arrived += consumer.consume(options.batch_size - 1, linger)
-                self._next_batch = clock.elapsed() + options.linger
+            if (first := consumer.poll(wait)) is None:
+                return
+            arrived, left = [first], most - 1
+            until = 0 if first.error() else self._next_batch
+            while left:
+                asked = min(left, _PIECE)
+                more = consumer.consume(asked, max(until - clock.elapsed(), 0))
+                left = left - asked if len(more) == asked else 0
+                if left:
+                    yield arrived + more
+                    arrived = []
+                else:
+                    arrived += more
+            self._next_batch = clock.elapsed() + self._site.options.linger
+            if arrived:
+                yield arrived
         except (KafkaException, SystemError) as failure:
             cause = failure.args[0]
             text = self._site.connection.describe(cause) if isinstance(cause, KafkaError) else cause
@@ -100,16 +131,6 @@ class Source:
                 f"a rebalance of group {self._site.group} failed: {text}. "
                 "Nothing is lost: start the gate again"
             ) from None
-        events = []
-        if arrived and any(map(type(arrived[0]).error, arrived)):
-            events = [message for message in arrived if message.error()]
-            arrived = [message for message in arrived if not message.error()]
-        for number, messages in Messages.by_partition(arrived).items():
-            if number in self._reading:
-                partitions[number].receive(messages)
-                partitions[number].eof = None
-        for event in events:
-            self._handle(event, partitions)
 
     def _handle(self, event: Message, partitions: Mapping[int, Partition]) -> None:
         error, number = event.error(), event.partition()
