@@ -13,6 +13,7 @@ Array: TypeAlias = NDArray[Any]
 
 NEVER = int(np.iinfo(np.int64).min)
 """A time before every other."""
+_LONG = 1000
 
 
 class Runs:
@@ -22,6 +23,11 @@ class Runs:
     """
 
     def __init__(self, groups: Ints) -> None:
+        if len(groups) > _LONG and groups.max() < 256:
+            # numpy sorts bytes by counting them.
+            order = groups.astype(np.uint8).argsort(kind="stable")
+            self._lay_out(order, groups.astype(np.int64, copy=False)[order])
+            return
         # One plain sort of (group, position) is several times faster than a stable argsort.
         packed = np.sort((groups.astype(np.int64, copy=False) << 32) | np.arange(len(groups)))
         self._lay_out(packed & 0xFFFFFFFF, packed >> 32)

@@ -13,6 +13,8 @@ Entries: TypeAlias = Mapping[str, Array]
 
 _LOW = 0xFFFFFFFF
 _INDEX_STEP = 1 << 18
+_STRIDE = 1 << 18
+"""A small ring doubles until its steps are this long; a large one grows by a quarter."""
 
 
 def key_hash(entries: Entries, by_symbol: bool) -> Words:
@@ -56,7 +58,7 @@ class Ring:
     def append(self, entries: Entries) -> None:
         count = len(entries["time"])
         if len(self) + count > self._capacity:
-            self._grow((len(self) + count) * 5 // 4)
+            self._grow(len(self) + count + max(len(self) // 4, min(len(self) + count, _STRIDE)))
         for name in entries.keys() - self._columns.keys():
             self._columns[name] = np.zeros(self._capacity, entries[name].dtype)
         for name, column in self._columns.items():

@@ -1,13 +1,16 @@
 """The one place that commits: outputs, ledger, state and offsets in one transaction."""
 
+from collections import deque
 from collections.abc import Callable
 from itertools import repeat
+from operator import length_hint
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from tickgate.stream import envelope
 from tickgate.stream.connection import Connection
+from tickgate.stream.messages import Headers, Messages
 from tickgate.stream.output import Output
 
 # Readers of clean wait this long behind a dead gate's transaction, unless a new owner ends it first.
@@ -122,15 +125,25 @@ def _write(producer: Producer, output: Output) -> None:
             except BufferError:
                 producer.poll(0.05)
     topic = output.contract.topics.clean
-    stamp = [(envelope.CONTRACT, output.contract.name.encode())]
+    stamp: Headers = [(envelope.CONTRACT, output.contract.name.encode())]
     for ticks in output.clean:
-        added = (
-            [own + stamp if own else stamp for own in ticks.headers] if any(ticks.headers) else repeat(stamp)
-        )
-        for value, key, time, own in zip(ticks.values, ticks.keys, ticks.stamps, added, strict=False):
-            while True:
-                try:
-                    produce(topic, value, key, partition, None, None, time, own)
-                    break
-                except BufferError:
-                    producer.poll(0.05)
+        added = [stamp] * len(ticks)
+        if any(ticks.headers):
+            added = [own + stamp if own else stamp for own in ticks.headers]
+        _copy(producer, topic, partition, ticks, added)
+
+
+def _copy(producer: Producer, topic: str, partition: int, ticks: Messages, headers: list[Headers]) -> None:
+    """The hottest loop of all, so `map` runs it."""
+    produce: Any = producer.produce
+    none = repeat(None)
+    while len(ticks):
+        values = iter(ticks.values)
+        columns = repeat(topic), values, ticks.keys, repeat(partition), none, none, ticks.stamps, headers
+        try:
+            deque(map(produce, *columns), maxlen=0)
+            return
+        except BufferError:
+            refused = len(ticks) - length_hint(values) - 1
+            ticks, headers = ticks[refused:], headers[refused:]
+            producer.poll(0.05)
