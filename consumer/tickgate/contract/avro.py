@@ -18,7 +18,7 @@ MAX_FIXED = 4096
 """A null costs a frame as many bytes as a value."""
 
 _PRIMITIVES = {"boolean", "int", "long", "float", "double", "string", "bytes"}
-_CARRIERS = {
+CARRIERS = {
     "decimal": ("bytes", "fixed"),
     "uuid": ("string", "fixed"),
     "date": ("int",),
@@ -129,7 +129,7 @@ class _Resolver:
 def _with_logical(base: Type, node: Mapping[str, Any], path: str) -> Type:
     """Avro says to ignore a logical type that is unknown or on the wrong carrier."""
     logical = node.get("logicalType")
-    if base.avro not in _CARRIERS.get(str(logical), ()):
+    if base.avro not in CARRIERS.get(str(logical), ()):
         return base
     if logical != "decimal":
         return replace(base, logical=logical)

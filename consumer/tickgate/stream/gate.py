@@ -17,9 +17,9 @@ from tickgate.stream.commit import Aborted, Committer, Lost
 from tickgate.stream.connection import Connection
 from tickgate.stream.desk import Desk
 from tickgate.stream.output import Output
-from tickgate.stream.oversize import oversize
 from tickgate.stream.partition import Partition, remembers
 from tickgate.stream.pulse import Pulse
+from tickgate.stream.refusals import denied, refused
 from tickgate.stream.restore import check_partition_count, restore
 from tickgate.stream.site import Options, Site
 from tickgate.stream.source import Source
@@ -35,12 +35,6 @@ _REBALANCE = {
     KafkaError.UNKNOWN_MEMBER_ID,
     KafkaError.REBALANCE_IN_PROGRESS,
     KafkaError.FENCED_INSTANCE_ID,
-}
-_REFUSALS = {
-    KafkaError.MSG_SIZE_TOO_LARGE: "raise max.message.bytes on clean and quarantine",
-    KafkaError.RECORD_LIST_TOO_LARGE: "raise segment.bytes on clean and quarantine",
-    KafkaError.INVALID_TIMESTAMP: "raise message.timestamp.before.max.ms and .after.max.ms on clean",
-    KafkaError.INVALID_RECORD: "see the broker's log for what it checks",
 }
 _MOST_ABORTS = 5
 
@@ -254,16 +248,8 @@ class Gate:
         if error.code() in _REBALANCE:
             log.debug("aborted for a rebalance", error=error.name())
             return
-        if error.code() == KafkaError.MSG_SIZE_TOO_LARGE and (why := oversize(self._pending)):
+        if why := refused(self.site, error, self._pending):
             raise TickgateError(why)
-        if error.code() in _REFUSALS:
-            places = ", ".join(
-                f"{out.contract.topics.raw}/{out.partition} before {out.offset}" for out in self._pending
-            )
-            raise TickgateError(
-                f"Kafka refuses a message from {places}: {self.site.connection.describe(error)}. "
-                f"Nothing is lost: {_REFUSALS[error.code()]}, and start the gate again"
-            )
         self._wait_out(error)
         self._aborts += 1
         if self._aborts >= _MOST_ABORTS:
@@ -273,9 +259,9 @@ class Gate:
             self._committer.close()
 
     def _wait_out(self, error: KafkaError) -> None:
-        text = self.site.connection.describe(error)
         if error.code() in DENIED:
-            raise Denied(f"Kafka denies the gate of group {self.site.group} {self._withheld(error)}: {text}")
+            raise Denied(denied(self.site, error, self.instance))
+        text = self.site.connection.describe(error)
         if error.code() in (
             KafkaError.UNKNOWN_TOPIC_OR_PART,
             KafkaError._UNKNOWN_PARTITION,
@@ -285,16 +271,6 @@ class Gate:
         if text != self.trouble:
             log.warning("waiting for Kafka", dataset=self.site.contract.dataset, error=text)
         self.trouble = text
-
-    def _withheld(self, error: KafkaError) -> str:
-        """A transaction's errors do not name their resource."""
-        if error.code() == KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED:
-            return f"the transactional id {self.instance}"
-        if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-            written = [topic for role, topic in vars(self.site.topics).items() if role != "raw"]
-            if denied := self.site.cluster.unwritable(written):
-                return f"writing {', '.join(denied)}"
-        return "a right that it needs"
 
     def _drop(self, number: int) -> None:
         """Forget a partition, with whatever of it is not committed."""

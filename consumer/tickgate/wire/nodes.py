@@ -7,22 +7,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tickgate.contract.avro import MAX_SYMBOLS
+from tickgate.contract.avro import CARRIERS, MAX_SYMBOLS
 
 MAX_DEPTH = 32
 MAX_NODES = 10_000
 
 PRIMITIVES = ("null", "boolean", "int", "long", "float", "double", "string", "bytes")
-_CARRIERS = {
-    "decimal": ("bytes", "fixed"),
-    "uuid": ("string", "fixed"),
-    "date": ("int",),
-    "time-millis": ("int",),
-    "time-micros": ("long",),
-    "duration": ("fixed",),
-} | {
-    f"{kind}timestamp-{unit}": ("long",) for kind in ("", "local-") for unit in ("millis", "micros", "nanos")
-}
 
 
 class BadSchema(Exception):
@@ -148,6 +138,6 @@ def _logical(node: Node, json: Any) -> Node:
         if not (isinstance(precision, int) and isinstance(scale, int) and 0 <= scale <= precision <= 1000):
             return node
         node.precision, node.scale = precision, scale
-    if node.kind in _CARRIERS.get(logical, ()):
+    if node.kind in CARRIERS.get(logical, ()):
         node.logical = logical
     return node
