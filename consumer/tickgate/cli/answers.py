@@ -24,7 +24,10 @@ By = Annotated[
 ]
 Rules = Annotated[list[str] | None, Option("--rule", metavar="ID", help="Only this rule. May be repeated.")]
 Symbols = Annotated[
-    list[str] | None, Option("--symbol", metavar="NAME", help="Only this symbol. May be repeated.")
+    list[str] | None,
+    Option(
+        "--symbol", metavar="NAME", help="Only this symbol, in full, as in spot/BTCUSDT. May be repeated."
+    ),
 ]
 
 _VERBS = {

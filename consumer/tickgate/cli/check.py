@@ -67,7 +67,7 @@ def check(
 
     from rich.console import Console
 
-    from tickgate.contract.registry import resolve
+    from tickgate.cli.loading import contract_for
     from tickgate.files.check import check as check_files
     from tickgate.files.output import atomic_write, refuse_clashes
     from tickgate.files.progress import progress_bar
@@ -75,7 +75,7 @@ def check(
     from tickgate.files.summary import summary
 
     spelling = Spelling(decimal, time_format, timezone)
-    loaded = resolve(contract, registry)
+    loaded = contract_for(contract, registry)
     with progress_bar("Checking") as progress:
         run = partial(
             check_files,

@@ -17,8 +17,14 @@ from tickgate.errors import ContractError, InputError, TickgateError
 
 log = structlog.get_logger()
 
+_TICKS = (".csv", ".tsv", ".parquet", ".pq", ".avro", ".jsonl", ".ndjson", ".gz")
+
 
 def contract_for(name: str, registry: Path, backfill: str | None = None) -> Contract:
+    if name.lower().endswith(_TICKS) and Path(name).is_file():
+        raise InputError(
+            f"{name} is a file of ticks: name the contract first, or draft one with `tickgate init`"
+        )
     contract = resolve(name, registry)
     return with_backfill(contract, backfill) if backfill else contract
 

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from tickgate.cli import options
 from tickgate.cli.target import Target, targeted
 from tickgate.errors import InputError
 
@@ -51,6 +50,7 @@ def page(
     """Turn holds, halts, alerts and a silent gate into pages, and resolve them."""
     import signal
     from contextlib import nullcontext
+    from dataclasses import replace
     from threading import Event
 
     from tickgate.cli.loading import duration
@@ -74,7 +74,9 @@ def page(
         raise InputError("two of these contracts name one dataset, so their pages would mix")
     with target.cluster() as cluster:
         for name, contract in zip(contracts, loaded, strict=True):
-            wording = Wording(contract.dataset, _named(name, target), target.backfill, runbook)
+            # Operators have credentials of their own.
+            named = replace(target, properties_file=None).words(name)
+            wording = Wording(contract.dataset, named, target.backfill, runbook)
             vigil = Vigil(contract.owners["source"], limit, clock.elapsed(), may_stop=bool(target.backfill))
             control = contract.topics.control
             pager.follow(cluster, control, pager_group or default_group(control), Book(wording, vigil, least))
@@ -83,13 +85,3 @@ def page(
         signal.signal(number, lambda *_: stop.set())
     with serving(address.host, address.port, pager) if address else nullcontext():
         pager.run(stop)
-
-
-def _named(contract: str, target: Target) -> list[str]:
-    """The words by which an operator's command finds the dataset. They have their own credentials."""
-    given = {
-        "--backfill": target.backfill,
-        "--registry": target.registry if target.registry != options.DEFAULT_REGISTRY else None,
-        "-b": target.brokers,
-    }
-    return [contract, *(str(word) for pair in given.items() if pair[1] for word in pair)]

@@ -112,9 +112,7 @@ def _selection(
     from tickgate.cli.loading import moment
     from tickgate.commands import Selection
 
-    return Selection(
-        rules=rules or [],
-        symbols=symbols or [],
-        since=moment(since, "--since") if since else None,
-        until=moment(until, "--until") if until else None,
-    )
+    start, end = moment(since, "--since") if since else None, moment(until, "--until") if until else None
+    if start is not None and end is not None and start >= end:
+        raise InputError("--since must be before --until")
+    return Selection(rules=rules or [], symbols=symbols or [], since=start, until=end)

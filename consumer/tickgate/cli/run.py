@@ -104,7 +104,7 @@ def run(
         own = replace(settings, known_schemas=reloaders[-1].schemas)
         gates.append((Shadow if shadow else Gate)(contract, target.connection(), own, watchers))
         if address:
-            monitors.append(Monitor(gates[-1], _named(name, target)))
+            monitors.append(Monitor(gates[-1], shlex.join(target.words(name))))
             watchers.append(monitors[-1])
     with serving(address, monitors) if address else nullcontext():
         run_all(list(zip(gates, reloaders, strict=True)))
@@ -112,14 +112,3 @@ def run(
     show(reports, as_json)
     if until_caught_up and any(each["halts"] for each in reports):
         raise typer.Exit(1)
-
-
-def _named(contract: str, target: Target) -> str:
-    """The words by which another command finds this dataset. `-X` and `-r` may hold secrets, so they are left out."""
-    given = {
-        "--backfill": target.backfill,
-        "--registry": target.registry if target.registry != options.DEFAULT_REGISTRY else None,
-        "-b": target.brokers,
-        "-F": target.properties_file,
-    }
-    return shlex.join([contract, *(str(word) for pair in given.items() if pair[1] for word in pair)])

@@ -35,8 +35,7 @@ def status(
     if as_json:
         print(json.dumps(state))
         return
-    named = shlex.join([contract, *(["--backfill", target.backfill] if target.backfill else [])])
-    for line in describe(state, named, None if everything else _FEW):
+    for line in describe(state, shlex.join(target.words(contract)), None if everything else _FEW):
         print(plain(line))
 
 

@@ -32,6 +32,16 @@ class Target:
 
         return contract_for(name, self.registry, self.backfill)
 
+    def words(self, name: str) -> list[str]:
+        """How another command finds this dataset. `-X` and `-r` may hold secrets, so they are left out."""
+        given = {
+            "--backfill": self.backfill,
+            "--registry": self.registry if self.registry != options.DEFAULT_REGISTRY else None,
+            "-b": self.brokers,
+            "-F": self.properties_file,
+        }
+        return [name, *(str(word) for pair in given.items() if pair[1] for word in pair)]
+
     def connection(self) -> "Connection":
         from tickgate.stream.connection import Connection
 
