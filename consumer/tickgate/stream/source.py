@@ -17,6 +17,8 @@ from tickgate.stream.site import Site
 log = structlog.get_logger()
 
 _PIECE = 1000
+# The client fetches on between pieces, so its queue does not bound a batch; and a transaction has only so long.
+_BATCH_BYTES = 64 << 20
 
 
 class Source:
@@ -90,12 +92,16 @@ class Source:
         """Hand the partitions their next messages. Rebalances happen in here."""
         events: list[Message] = []
         parts: dict[int, list[Messages]] = defaultdict(list)
+        size = 0
         for arrived in self._arrivals(wait, most or self._site.options.batch_size):
             if any(map(type(arrived[0]).error, arrived)):
                 events += [message for message in arrived if message.error()]
                 arrived = [message for message in arrived if not message.error()]
             for number, messages in Messages.by_partition(arrived).items():
                 parts[number].append(messages)
+                size += sum(map(len, filter(None, messages.values)))
+            if size >= _BATCH_BYTES:
+                break
         for number, pieces in parts.items():
             if number in self._reading:
                 partitions[number].receive(Messages.join(pieces))
