@@ -84,6 +84,24 @@ def test_a_deleted_state_topic_halts_and_no_resend_passes_after_resume(dataset, 
     assert data.json("status")["holds"] == []
 
 
+def test_commands_that_were_queued_when_the_state_was_lost_are_refused(dataset):
+    data = dataset(RULES)
+    data.send([trade("B", n, price=0.0) for n in range(3)])
+    data.cli("run", "-e")
+    (hold,) = data.events("held")
+    (accept,) = data.json("accept", hold["id"], "--why", "sound after all")["queued"]
+    done(data.admin.delete_topics([data.topic("state")]))
+    (retry,) = data.json("quarantine replay", "--why", "all of them")["queued"]
+    data.start()
+    until(lambda: data.events("halted"), 120)
+    answers = {answer["id"]: answer for answer in data.events("done")}
+    assert answers.keys() == {accept, retry}
+    assert "without its state" in answers[accept]["refused"][hold["id"]]
+    assert answers[retry]["refused"] and not data.read("clean")
+    assert data.json("resume", "--why", "no backup")["done"]
+    assert len(data.events("done")) == 3
+
+
 def test_state_that_is_behind_the_ledger_counts_as_lost(dataset):
     data = dataset(BASICS + FIELDS)
     sent = data.send([trade("A", 1)])

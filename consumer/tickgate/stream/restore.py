@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Generator
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
 
 import structlog
@@ -11,14 +11,14 @@ from confluent_kafka import KafkaException
 from tickgate.contract.contract import Contract
 from tickgate.contract.registry import version_key
 from tickgate.errors import InputError
-from tickgate.gate.breaker import State
 from tickgate.gate.engine import Engine
 from tickgate.gate.saved import Saved
 from tickgate.stream import topics
 from tickgate.stream.commit import Committer
+from tickgate.stream.forgotten import close_breakers, refuse_commands
 from tickgate.stream.journal import Journal
 from tickgate.stream.partition import Partition, remembers
-from tickgate.stream.reading import Reader, last_record, read_range
+from tickgate.stream.reading import Reader, last_record
 from tickgate.stream.site import Site
 
 log = structlog.get_logger()
@@ -58,7 +58,8 @@ def restore(
         for (_, number), end in cluster.ends(site.places(role, numbers)).items():
             partitions[numbers.index(number)].ends[role] = end
     for part in partitions:
-        part.notes.setdefault("control", part.ends["control"])
+        if "control" not in part.notes:
+            part.notes["control"] = refuse_commands(site, part) if part.ends["control"] else 0
         log.info(
             "partition taken",
             dataset=site.contract.dataset,
@@ -160,25 +161,11 @@ def _begin(site: Site, part: Partition, committed: tuple[int, str] | None) -> No
         part.engine.mind.keys.raise_floor(clock)
         part.engine.mind.live.clock = clock
     part.write("start", state_lost=True)
-    _close_forgotten_breakers(site, part)
+    close_breakers(site, part)
     part.break_off(
         f"{site.topics.state} has lost this partition's state, and with it any open hold, whose ticks stay in "
         "quarantine. `resume` goes on with no memory: ticks up to the time of the last one judged are dedup.late"
     )
-
-
-def _close_forgotten_breakers(site: Site, part: Partition) -> None:
-    """Subscribers would otherwise wait for ever for their end. The halt takes their place."""
-    place, latest = (site.topics.control, part.number), {}
-    starts, ends = site.cluster.starts([place]), site.cluster.ends([place], stable=True)
-    for chunk in read_range(site.connection, starts, ends):
-        latest.update({record.key(): record.value() for record in chunk})
-    for value in latest.values():
-        with suppress(ValueError, KeyError, TypeError):
-            event = json.loads(value or b"")
-            if event["state"] != State.FLOWING:
-                ended = {"event": "resolved", "state": "flowing", "resolution": "the gate's state was lost"}
-                part.engine.breakers.events.append({**event, **ended})
 
 
 def _last_entry(site: Site, number: int) -> dict[str, Any] | None:
