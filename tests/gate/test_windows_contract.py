@@ -53,6 +53,27 @@ def test_a_rule_that_cannot_fail_or_run_is_refused_with_its_line(tmp_path, rule,
     assert "contract.yaml:5" in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    ("head", "subject", "runs"),
+    [
+        ("", "side", False),
+        ("on_violation: hold\n", "side", False),
+        ("on_violation: alert\n", "side", True),
+        ("on_violation: alert\nsymbol: symbol\n", "symbol", False),
+        (HEAD, "side", True),
+        ("", "'nullif(size, 0)'", True),
+    ],
+)
+def test_a_null_rate_that_no_null_can_reach_is_reported_as_not_run(tmp_path, head, subject, runs):
+    contract = load(tmp_path, f"{{null_rate: {subject}, max: 1%, over: 4 ticks}}", head)
+    good = {"symbol": "A", "trade_id": 1, "price": 1.0, "size": 1.0, "side": "buy", "ts": START}
+    rows = [good | {"recv_ts": START}] * 4
+    engine = Engine(contract)
+    engine.judge(make_frame(contract, rows, **{FAULT: pl.Series([None] * 4, dtype=pl.String)}))
+    why = f"{subject} is not nullable, so no null reaches a window"
+    assert engine.not_run() == ({} if runs else {"w": why})
+
+
 def test_windows_of_time_need_event_time(tmp_path):
     with pytest.raises(ContractError, match="needs event time"):
         load(tmp_path, "{rows: {min: 1}, over: 1m}", head="")

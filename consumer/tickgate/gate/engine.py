@@ -174,6 +174,8 @@ class Engine:
         reasons.update(
             {rule: why for rule, windows in self.mind.live.windows.items() if (why := windows.not_run())}
         )
+        rules = self.sifter.rules
+        reasons.update({rule.id: why for rule in rules if (why := rule.forestalled(rules))})
         if forgotten := self.mind.census.forgotten:
             why = f"its history was dropped for {forgotten:,} long-unheard symbols, to bound memory"
             lane = self.mind.live

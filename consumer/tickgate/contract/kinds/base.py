@@ -1,7 +1,7 @@
 """What every kind of rule has, and what the engine asks of the rules of each stage."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
@@ -83,6 +83,10 @@ class Rule:
                 "during": compare.unprovable,
             }
         return common | {"when": compare.exemption}
+
+    def forestalled(self, rules: Sequence["Rule"]) -> str | None:
+        """Why the contract's other rules leave this one nothing to find, if they do. It is reported as not run."""
+        return None
 
     def fixtures(self, bench: "Bench") -> Iterator[Fixture | Remark]:
         """Ticks that keep this rule, and ticks that break it and no other."""

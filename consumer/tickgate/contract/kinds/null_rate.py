@@ -1,12 +1,13 @@
 """`null_rate`: the share of a window's ticks in which a field is null."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tickgate.contract import compare
 from tickgate.contract.compare import Compare
 from tickgate.contract.fixtures.fixture import MOST_TICKS, Demand, Fixture, Needs, Remark
 from tickgate.contract.fixtures.windows import closed, fewest
+from tickgate.contract.kinds.base import Rule
 from tickgate.contract.kinds.window import Cells, SampleSettings, WindowRule
 from tickgate.contract.refusal import Refused
 from tickgate.contract.scope import Scope
@@ -48,11 +49,16 @@ class NullRate(WindowRule):
     def usual(self, needs: Needs, bench: "Bench") -> None:
         needs.wishes.append(Demand(self.value.is_not_null()))
 
-    def fixtures(self, bench: "Bench") -> Iterator[Fixture | Remark]:
+    def forestalled(self, rules: Sequence[Rule]) -> str | None:
         parts = self.subject.split(".")
         guards = {".".join([*parts[: depth + 1], "not_null"]) for depth in range(len(parts))}
-        if guards <= {rule.id for rule in bench.contract.rules if rule.action != "alert"}:
-            yield Remark("never_fails", f"{self.subject} is not nullable, so no null reaches a window")
+        if guards <= {rule.id for rule in rules if rule.action != "alert"}:
+            return f"{self.subject} is not nullable, so no null reaches a window"
+        return None
+
+    def fixtures(self, bench: "Bench") -> Iterator[Fixture | Remark]:
+        if why := self.forestalled(bench.contract.rules):
+            yield Remark("never_fails", why)
         null = bench.find(self.sees() & Demand(self.value.is_null(), self.constants()))
         full = anchor.tick if (anchor := bench.anchor(self, self.value)) else None
         count = min(self.sample_size(bench), MOST_TICKS)
