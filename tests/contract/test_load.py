@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.contracts import TRADE, make_contract, record
 from tickgate.contract.contract import Budget
+from tickgate.contract.diff import diff
 from tickgate.contract.fingerprint import rule_basis
 from tickgate.contract.load import build, load, with_backfill
 from tickgate.contract.registry import datasets, find, resolve, versions
@@ -148,6 +149,37 @@ fields: {size: {min: 1.0, nullable: false}, side: {}}
     assert len({contract.fingerprint for contract in contracts}) == 1
     assert [rule.id for rule in contracts[1].rules[-2:]] == ["a", "b"]
     assert contracts[2].spec.reason == "😀"
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [
+        ("fields: {price: {above: %s}}", "0"),
+        ("fields: {price: {min: %s}}", "-0.10"),
+        ("fields: {price: {max: %s}}", "1.0e+23"),
+        ("fields: {trade_id: {below: %s}}", "9007199254740993"),
+        ("fields: {size: {one_of: [1, %s]}}", "2.5"),
+        ("fields: {side: {as: decimal, min: %s}}", "0.01"),
+        ("rules: {a: {grid: price, step: %s}}", "0.05"),
+    ],
+)
+def test_the_fingerprint_and_a_diff_ignore_quotes_around_a_number(tmp_path, text, number):
+    bare, quoted = (make_contract(tmp_path, text % each) for each in (number, f"'{number}'"))
+    assert bare.fingerprint == quoted.fingerprint
+    assert not diff(bare, quoted).changes
+
+
+@pytest.mark.parametrize(
+    ("text", "one", "other"),
+    [
+        ("fields: {side: {as: decimal, min: '%s'}}", "0.1", "0.100000000000000001"),
+        ("fields: {side: {one_of: ['%s']}}", "1", "1.0"),
+    ],
+)
+def test_the_fingerprint_keeps_digits_that_only_quotes_can_hold(tmp_path, text, one, other):
+    assert (
+        make_contract(tmp_path, text % one).fingerprint != make_contract(tmp_path, text % other).fingerprint
+    )
 
 
 def test_the_fingerprint_covers_what_decides_a_verdict(tmp_path):

@@ -61,3 +61,42 @@ def test_a_number_that_reads_one_way_settles_its_column(tmp_path):
 def test_an_ambiguous_table_is_refused_with_the_cause(tmp_path, content, cause):
     with pytest.raises(ContractError, match=cause):
         contract(tmp_path, content)
+
+
+UNTIDY = (
+    "symbol,low,high,listed,venue,grade\n"
+    'A,1,"1,200.5",2020-01-02,XNYS,1\n\nB,,3,tbd,XNAS,2\nC,n/a,-,2021-11-30,XNYS,A\n'
+)
+
+
+def untidy(folder, rule):
+    text = f"symbol: symbol\nreference: r.csv\nrules: {{a: {{{rule}}}}}"
+    return make_contract(folder, text, files={"r.csv": UNTIDY})
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [
+        ("check: price > ref.low", "r.csv:5 has 'n/a', which is not a number"),
+        ("check: price < ref.high * 2", "r.csv:5 has '-', which is not a number"),
+        ("check: ref.grade = 'A' and price > ref.low", "r.csv:5 has 'n/a'"),
+        ("check: size > 0, when: price > ref.low", "r.csv:5 has 'n/a'"),
+        ("check: ts >= ref.listed", "r.csv:4 has 'tbd', which is not a date"),
+        ("grid: price, step: ref.low", "r.csv:5 has 'n/a'"),
+        ("aggregate: avg(ref.low), max: 1", "r.csv:5 has 'n/a'"),
+    ],
+)
+def test_the_cell_that_makes_a_column_text_is_named(tmp_path, rule, cause):
+    with pytest.raises(ContractError, match=f"contract.yaml:3.*is text because .*{cause}"):
+        untidy(tmp_path, rule)
+
+
+@pytest.mark.parametrize("rule", ["check: price > ref.venue", "check: ref.grade = 'A' and prize > 0"])
+def test_no_cell_is_blamed_for_another_fault(tmp_path, rule):
+    with pytest.raises(ContractError) as refusal:
+        untidy(tmp_path, rule)
+    assert "r.csv" not in str(refusal.value)
+
+
+def test_a_column_of_mixed_codes_may_be_read_as_text(tmp_path):
+    assert untidy(tmp_path, "check: ref.grade <> 'A'").view.dtypes["ref.grade"] == pl.String

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tickgate.contract.contract import Contract
+from tickgate.contract.fingerprint import without_quotes
 from tickgate.contract.kinds.base import Rule
 from tickgate.contract.kinds.drift import Drift
 from tickgate.contract.kinds.window import WindowRule
@@ -30,7 +31,10 @@ def export(contract: Contract) -> dict[str, Any]:
         "fingerprint": contract.fingerprint,
         "owners": dict(contract.owners),
         "schema": contract.schema.avro,
-        "fields": {path: _field(spec.fields.get(path, FieldSpec())) for path in contract.schema.paths},
+        "fields": {
+            path: _field(without_quotes(spec.fields.get(path, FieldSpec()), field.type))
+            for path, field in contract.schema.paths.items()
+        },
         "rules": {rule.id: _rule(rule) for rule in contract.rules if rule.id in spec.rules},
         "reference": reference and {"digest": reference.digest},
         "slice": contract.slice and exact_duration(contract.slice),

@@ -8,19 +8,21 @@ from typing import Any
 
 from tickgate.contract.kinds.base import Rule
 from tickgate.contract.model import ContractSpec, FieldSpec
-from tickgate.contract.schema import Schema
+from tickgate.contract.schema import Schema, Type
+from tickgate.contract.text.numbers import unquoted
 
 _NOT_DECIDING = {"description", "reason", "owners", "topics", "schema_", "reference", "rules", "fields"}
 
 
 def fingerprint(spec: ContractSpec, schema: Schema, rules: Mapping[str, Any]) -> str:
     """Defaults are left out, so that a new optional key leaves every fingerprint as it was."""
+    fields = {path: without_quotes(field, schema.paths[path].type) for path, field in spec.fields.items()}
     document = spec.model_dump(exclude_defaults=True, exclude=_NOT_DECIDING)
     document |= {
         "schema": [schema.avro.get("name"), [asdict(field) for field in schema.fields]],
         "reference": spec.reference is not None,
         "widen": sorted(set(spec.widen)),
-        "fields": {path: keys for path, field in spec.fields.items() if (keys := _field(field))},
+        "fields": {path: keys for path, field in fields.items() if (keys := _field(field))},
         "rules": rules,
     }
     return _digest(_canonical(document))
@@ -30,6 +32,14 @@ def rule_basis(rule: Rule, files: Mapping[str, bytes]) -> dict[str, Any]:
     """A named rule's part. The content of each file that it read stands for the file's name."""
     settings = rule.settings.model_dump(exclude_defaults=True, exclude={"description", "owner"})
     return settings | {"action": rule.action} | {key: _content(content) for key, content in files.items()}
+
+
+def without_quotes(spec: FieldSpec, held: Type) -> FieldSpec:
+    """A numeric field's limits decide the same whether they were written as `0` or as `'0'`."""
+    if not (spec.as_ or (held.items or held).dtype.is_numeric()):
+        return spec
+    bounds = {key: unquoted(getattr(spec, key)) for key in ("min", "max", "above", "below")}
+    return spec.model_copy(update=bounds | {"one_of": spec.one_of and tuple(map(unquoted, spec.one_of))})
 
 
 def _field(spec: FieldSpec) -> dict[str, Any]:

@@ -89,7 +89,7 @@ def _build(document: Document) -> Contract:
         slice=spec.slice,
     )
     view = _view(spec, scope)
-    scope = replace(scope, columns=view.dtypes)
+    scope = replace(scope, columns=view.dtypes, reference=view.reference)
     with _within(document, "dedup"):
         dedup = roles.dedup(spec.dedup, scope) if spec.dedup else None
     with _within(document, "topics"):

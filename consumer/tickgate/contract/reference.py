@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from tickgate.contract.reference_file import read_table
+from tickgate.contract.reference_file import odd_cell, read_table
 from tickgate.errors import ContractError
 
 KNOWN = "$known"
@@ -22,9 +22,10 @@ class Reference:
         if table.is_empty():
             raise ContractError(f"{path}:1: the table has no rows, so every tick would be rejected")
         self._symbol = tuple(symbol)
+        self._path, self._lines = path, pl.Series(lines) if lines else None
         facts = [column for column in table if column.name not in symbol]
         table = pl.DataFrame([*(_symbols(table[name], symbol[name], path) for name in symbol), *facts])
-        self._rows = self._index(table, path, lines)
+        self._rows = self._index(table)
         plain = _plain_names(table.columns, symbol)
         canonical = table.rename(plain)
         canonical = canonical.select(sorted(canonical.columns)).sort(self._symbol)
@@ -49,14 +50,28 @@ class Reference:
             dict(zip(self._symbol, key if isinstance(key, tuple) else (key,), strict=True)) for key in keys
         ]
 
+    def why_text(self, name: str) -> str | None:
+        """The cell that makes text of a `ref.*` column of numbers or dates."""
+        if self._lines is None or self.dtypes.get(name) != pl.String:
+            return None
+        column = self._table[name]
+        if (odd := odd_cell(column)) is None:
+            return None
+        row, wanted = odd
+        return (
+            f"{name} is text because {self._at(row)} has {column[row][:100]!r}, which is not {wanted}; "
+            "leave a cell empty where there is no value"
+        )
+
+    def _at(self, row: int) -> str:
+        return f"{self._path}, row {row + 1}" if self._lines is None else f"{self._path}:{self._lines[row]}"
+
     def _keys(self, frame: pl.DataFrame) -> list[Any]:
         columns = [frame.get_column(name).to_list() for name in self._symbol]
         return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
 
-    def _index(self, table: pl.DataFrame, path: Path, lines: list[int] | None) -> dict[Any, int]:
-        def at(row: int) -> str:
-            return f"{path}:{lines[row]}" if lines else f"{path}, row {row + 1}"
-
+    def _index(self, table: pl.DataFrame) -> dict[Any, int]:
+        at = self._at
         rows: dict[Any, int] = {}
         for row, key in enumerate(self._keys(table)):
             if key is None or (isinstance(key, tuple) and None in key):

@@ -20,10 +20,17 @@ MAX_CELLS = 10_000_000
 
 _YEAR_LAST = r"^\d\d?(?:[/.-]\d\d?[/.-]\d{4}|/\d\d?/\d\d|[ -][A-Z][a-z]{2}[ -](?:\d\d){1,2})$"
 _INTEGER = r"[+-]?(0|[1-9][0-9]*)"
+_NUMBER = rf"({_INTEGER}(\.[0-9]*)?|[+-]?\.[0-9]+)([eE][+-]?[0-9]+)?"
 _SHAPES: tuple[tuple[str, pl.DataType], ...] = (
     (_INTEGER, pl.Int64()),
-    (rf"({_INTEGER}(\.[0-9]*)?|[+-]?\.[0-9]+)([eE][+-]?[0-9]+)?", pl.Float64()),
+    (_NUMBER, pl.Float64()),
     (r"[0-9]{4}-[0-9]{2}-[0-9]{2}", pl.Date()),
+)
+# The loose shape comes before the strict one, so that `n/a` is blamed and not a sound `1,200.5` above it.
+_LIKENESSES = (
+    (r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}", "a date"),
+    (r"[+-]?[.,]?[0-9][0-9.,'\s]*([eE][+-]?[0-9]+)?", "a number"),
+    (_NUMBER, "a number"),
 )
 
 
@@ -36,6 +43,15 @@ def read_table(path: Path, symbol: Collection[str]) -> tuple[pl.DataFrame, list[
         return _csv(_unpacked(content, path), path, symbol)
     except InputError as error:
         raise ContractError(str(error).replace(f"{path}, line ", f"{path}:", 1)) from None
+
+
+def odd_cell(column: pl.Series) -> tuple[int, str] | None:
+    """The first row that keeps a column of text from being numbers or dates, and which of those it is not."""
+    for shape, name in _LIKENESSES:
+        fits = column.str.contains(f"^(?:{shape})$")
+        if fits.any() and not fits.all():
+            return (~fits).arg_true()[0], name
+    return None
 
 
 def _with_symbol(table: pl.DataFrame, symbol: Collection[str], place: str) -> pl.DataFrame:

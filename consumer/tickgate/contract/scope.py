@@ -9,6 +9,7 @@ import polars as pl
 
 from tickgate.contract.document import read_bytes
 from tickgate.contract.hours import Hours, HoursSpec
+from tickgate.contract.reference import Reference
 from tickgate.contract.refusal import Key, Refused, nearest
 from tickgate.contract.schema import Schema
 from tickgate.contract.sql import values
@@ -40,6 +41,7 @@ class Scope:
     ingest_time: str | None = None
     slice: int | None = None
     """Nanoseconds."""
+    reference: Reference | None = None
     files: list[tuple[str, Path, bytes]] = field(default_factory=list)
     """The key, path and content of each `read`."""
 
@@ -50,8 +52,16 @@ class Scope:
             value = compiler.compile(sql)
             pl.DataFrame(schema=self.columns).clear(2).select(value.expr)
         except (Misfit, pl.exceptions.PolarsError) as error:
-            raise Refused(key, str(error).partition("\n")[0]) from None
+            raise self.misfit(key, str(error).partition("\n")[0], compiler.reads) from None
         return value, compiler
+
+    def misfit(self, key: Key, message: str, reads: Sequence[str]) -> Refused:
+        """Refuses an expression. Where text is the trouble, the fault may be one cell of the reference table."""
+        if self.reference and "text" in message:
+            for name in reversed(reads):
+                if cause := self.reference.why_text(name):
+                    return Refused(key, f"{message}. {cause}")
+        return Refused(key, message)
 
     def expression(self, sql: str, key: Key) -> Expression:
         """A field as it is, or any expression on one tick."""
@@ -69,7 +79,7 @@ class Scope:
         """Int64 for integers and timestamps (in their own unit); else Float64, with intervals in seconds."""
         value, compiler = self.value(sql, key)
         if value.kind not in ("number", "time", "local time", "interval"):
-            raise Refused(key, f"needs a number, and '{sql}' is {value.kind}")
+            raise self.misfit(key, f"needs a number, and '{sql}' is {value.kind}", compiler.reads)
         whole = (
             value.kind != "interval"
             and value.scale is not None

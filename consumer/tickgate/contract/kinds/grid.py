@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import polars as pl
-from pydantic import StrictFloat, StrictInt
+from pydantic import BeforeValidator, StrictFloat, StrictInt
 
 from tickgate.contract import compare
 from tickgate.contract.compare import Compare, Effect
@@ -20,6 +20,7 @@ from tickgate.contract.scope import Refused, Scope
 from tickgate.contract.show import sentence, show
 from tickgate.contract.sql import values
 from tickgate.contract.sql.values import Misfit, Value
+from tickgate.contract.text.numbers import unquoted
 
 if TYPE_CHECKING:
     from tickgate.contract.fixtures.bench import Bench
@@ -33,7 +34,7 @@ CANCELLATION = 1e-6
 
 class GridSettings(Settings):
     grid: str
-    step: StrictInt | StrictFloat | str
+    step: Annotated[StrictInt | StrictFloat | str, BeforeValidator(unquoted)]
 
 
 class Grid(RowRule):
@@ -45,9 +46,11 @@ class Grid(RowRule):
         super().__init__(rule_id, settings, scope)
         value, of_value = scope.value(settings.grid, "grid")
         step, of_step = scope.value(str(settings.step), "step")
-        for key, part in (("grid", value), ("step", step)):
+        for key, part, reads in (("grid", value, of_value.reads), ("step", step, of_step.reads)):
             if part.kind != "number":
-                raise Refused(key, f"needs a number, and '{getattr(settings, key)}' is {part.kind}")
+                raise scope.misfit(
+                    key, f"needs a number, and '{getattr(settings, key)}' is {part.kind}", reads
+                )
         if not of_value.reads:
             raise Refused("grid", f"'{settings.grid}' reads no field")
         if isinstance(step.literal, Decimal) and step.literal <= 0:

@@ -1,6 +1,21 @@
-"""Decimal and thousands marks."""
+"""Numbers written as text: in quotes, or with decimal and thousands marks."""
+
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
 
 import polars as pl
+
+
+def unquoted(written: Any) -> Any:
+    """A quoted number as it is read without its quotes, unless that would lose digits. All else as it is."""
+    if isinstance(written, str):
+        for kind in (int, float):
+            with suppress(ValueError, ArithmeticError):
+                number, exact = kind(written), Decimal(written)
+                if exact.is_finite() and Decimal(str(number)) == exact:
+                    return number
+    return written
 
 
 def plain_number(text: pl.Series, mark: str) -> pl.Series:
