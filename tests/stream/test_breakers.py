@@ -4,6 +4,7 @@ import threading
 import time
 
 import polars as pl
+import pytest
 from confluent_kafka import TopicPartition
 
 from tests.support.gates import BASICS, T0, trade, until
@@ -89,6 +90,32 @@ def test_replay_holds_again_until_the_contract_allows_the_ticks(dataset):
     until(lambda: len(data.ledger("contract")) == 2)
     assert data.json("replay", "--all", "--why", "allowed now")["clean"] == 5
     assert data.values("clean") == sent[:11] + sent[17:]
+
+
+@pytest.mark.parametrize(
+    "again", [{3: {"price": 500.0}}, {3: {"size": 50.0}}], ids=["by symbol", "by partition"]
+)
+def test_ticks_that_a_replay_holds_again_land_ahead_of_their_symbols_newer_held_ones(dataset, again):
+    def rules(size, price):
+        window = f"{{aggregate: max(size), max: {size}, over: 1 ticks, min_ticks: 1, per: partition}}"
+        return (
+            f"{BASICS}{FIELDS}{DEDUP}rules: {{big: {window}, dear: {{check: price < {price}, action: hold}}}}"
+        )
+
+    data = dataset(rules(size=10, price=1000))
+    odd = {2: {"size": 20.0}, 5: {"price": 5000.0}} | again
+    sent = data.send([trade("A", n, **odd.get(n, {})) for n in range(1, 8)])
+    data.cli("run", "-e")
+    first = data.folder / f"registry/{data.name}/1.0.0.yaml"
+    first.parent.mkdir(parents=True)
+    first.write_text(data.contract.path.read_text().replace("schema.avsc", "../../schema.avsc"))
+    data.rewrite(rules(size=30, price=400), version="1.1.0")
+    gate = data.start("--batch-size", 1)
+    assert data.json("replay", "--all", "--rule", "big", "--why", "new limits", code=None)["held"] == 2
+    assert data.json("accept", "--all", "--why", "all real")["clean"] == 5
+    data.stop(gate)
+    assert data.values("clean") == sent
+    assert data.json("audit", "--registry", first.parents[1])["unproved"] == []
 
 
 def test_ticks_released_after_newer_ones_are_proved_new_by_reading_clean(dataset):

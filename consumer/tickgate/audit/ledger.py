@@ -75,6 +75,7 @@ class Entry(BaseModel):
     now: int = 0
     halt: EndedHalt | None = None
     quarantine: tuple[Count, Count] = (0, 0)
+    only: dict[str, tuple[Count, Count]] | None = None
     proof: ProofRead | None = None
     refused: dict[str, str] | None = None
     rule: str = ""

@@ -56,6 +56,13 @@ class Releases:
             return
         chunks = list(self._originals(command, entry.quarantine[0], entry.quarantine[1] + 1))
         originals = sum(chunks, Rejects.of([]))
+        if only := entry.only:
+            sources = enumerate(
+                zip(originals.column(envelope.HOLD), originals.originals.offsets, strict=True)
+            )
+            originals = originals.take(
+                [row for row, (hold, at) in sources if hold in only and only[hold][0] <= at <= only[hold][1]]
+            )
         if command.command == "retry":
             self._check_retry(line, command, originals)
         else:

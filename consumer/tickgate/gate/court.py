@@ -112,10 +112,12 @@ def hold(
             _levels=levels,
         )
     elif party.id not in known["rules"] or claim.start < known["offset"]:
+        former = [*known.get("_former_starts", ()), *[known["offset"]] * (claim.start < known["offset"])]
         mind.holds.move(
             known["id"],
             signal,
             rules=list(dict.fromkeys([*known["rules"], party.id])),
             offset=min(claim.start, known["offset"]),
             _levels={**levels, **known["_levels"]},
+            _former_starts=former,
         )

@@ -12,6 +12,7 @@ from tickgate.gate.batch import Batch
 from tickgate.gate.dedup import keyed_by_symbol
 from tickgate.gate.proof import Proof
 from tickgate.gate.release import Release
+from tickgate.gate.turns import Turns
 from tickgate.gate.verdicts import CLEAN, Verdicts
 from tickgate.runs import NEVER, Bools, Ints
 from tickgate.stream import envelope
@@ -35,6 +36,10 @@ class Releaser:
         self._site, self._part, self._release = site, part, release
         self._place = (site.topics.quarantine, part.number)
         self._holds: set[bytes | None] = {hold.encode() for hold in release.holds} or {None}
+        # A new contract must not move a tick to another turn.
+        self._turns = Turns(
+            release.holds, tuple(release.notes.setdefault("symbol", list(part.contract.symbol)))
+        )
         self._clean: Reader | None = None
         self._clean_from: dict[Place, int] = {}
         self._denied: set[str] = set()
@@ -49,26 +54,36 @@ class Releaser:
         """Returns the answer to the command."""
         release, cluster, place = self._release, self._site.cluster, self._place
         notes = release.notes
+        start = min((hold["_anchor"] for hold in release.holds.values()), default=0)
         if "cursor" not in notes:
-            anchors = [hold["_anchor"] for hold in release.holds.values()]
-            notes.update(end=cluster.ends([place])[place], cursor=min(anchors, default=0))
+            notes.update(end=cluster.ends([place])[place], cursor=start, turn=self._turns.first)
         try:
-            with closing(Reader(self._site.connection, {place: notes["cursor"]})) as reader:
-                return (yield from self._drain(reader))
+            while True:
+                with closing(Reader(self._site.connection, {place: notes["cursor"]})) as reader:
+                    refusal = yield from self._drain(reader)
+                if refusal or not (notes["turn"] and release.remaining):
+                    return release.end(refusal)
+                notes.update(cursor=start, turn=notes["turn"] - 1)
+                yield
         finally:
             if self._clean:
                 self._clean.close()
 
+    @property
+    def _open_ended(self) -> bool:
+        """A hold that still takes live ticks has no end but the topic's."""
+        return not self._release.late and not self._release.notes["turn"]
+
     def _drain(self, reader: Reader) -> Steps:
+        """One turn. Returns why not, if the release cannot go on."""
         release, place = self._release, self._place
         rejects = Rejects.of([])
         while release.retry or release.remaining:
             if release.proof.complete and not release.retry and release.span()[0] < release.proof.since:
                 release.proof = Proof(keyed_by_symbol(self._part.contract))
             if release.proof.complete and (refusal := (yield from self._read_clean())):
-                return release.end(refusal)
-            # A hold that still takes live ticks has no end but the topic's.
-            end = release.notes["end"] if release.late else self._site.cluster.ends([place])[place]
+                return refusal
+            end = self._site.cluster.ends([place])[place] if self._open_ended else release.notes["end"]
             rejects += self._read(reader, end)
             at_end = reader.reached({place: end})
             rejects, needs_proof = self._judge(rejects, at_end)
@@ -76,12 +91,12 @@ class Releaser:
             if needs_proof:
                 yield
                 if refusal := (yield from self._prove()):
-                    return release.end(refusal)
+                    return refusal
             elif at_end and not len(rejects):
                 break
             elif release.retry or release.remaining:
                 yield
-        return release.end()
+        return None
 
     def _read(self, reader: Reader, end: int) -> Rejects:
         clock = self._site.clock
@@ -92,9 +107,15 @@ class Releaser:
             if clock.elapsed() > deadline:
                 break
         rejects = Rejects.of(records, self._holds)
-        if self._release.late and len(rejects) and rejects.places[-1] >= end:
-            return rejects[: sum(at < end for at in rejects.places)]
-        return rejects
+        if not self._open_ended and len(rejects) and rejects.places[-1] >= end:
+            rejects = rejects[: sum(at < end for at in rejects.places)]
+        return self._in_turn(rejects) if self._turns.first else rejects
+
+    def _in_turn(self, rejects: Rejects) -> Rejects:
+        notes = self._release.notes
+        queued = (place >= notes["end"] for place in rejects.places)
+        turns = map(self._turns.of, rejects.column(envelope.HOLD), rejects.originals.offsets, queued)
+        return rejects.take([row for row, turn in enumerate(turns) if turn == notes["turn"]])
 
     def _sift(self, messages: Messages) -> Batch:
         frame = messages.decode_all(self._site.intake.decoder)
@@ -130,6 +151,12 @@ class Releaser:
         elif release.proof.expired:
             facts["proof"] = {"expired": True}
         messages = rejects.originals
+        if self._turns.first:
+            sources = pl.DataFrame([rejects.column(envelope.HOLD), pl.Series("at", messages.offsets)])
+            spans = sources.group_by(envelope.HOLD, maintain_order=True).agg(
+                low=pl.min("at"), high=pl.max("at")
+            )
+            facts["only"] = {hold: span for hold, *span in spans.iter_rows()}
         if release.retry:
             # A reject that fails again is in quarantine already.
             rows = np.flatnonzero(verdicts.fate == CLEAN)
