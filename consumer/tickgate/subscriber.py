@@ -35,6 +35,7 @@ class Trust:
         """Open holds and halts by id, under their symbol; under None if they cover more than one."""
         self._beats: dict[int, tuple[dict[str, Any], float]] = {}
         self._partitions = 0
+        self._symbol_fields: list[str] = []
         self._unread: set[int] = set()
         self._thread = Thread(target=self._follow, name="tickgate-trust", daemon=True)
         self._thread.start()
@@ -51,6 +52,8 @@ class Trust:
         if not self._caught_up.is_set():
             return f"{self._topic} has not been read yet"
         with self._lock:
+            if symbol.count("/") < len(self._symbol_fields) - 1:
+                return f"{symbol} names no symbol, which is written {'/'.join(self._symbol_fields)}"
             for event in (*self._stops.get(symbol, {}).values(), *self._stops.get(None, {}).values()):
                 if event["symbol"] == symbol or partition in (None, event["partition"]):
                     return f"{event['event']} by {event['rule']}: {event['reason']}"
@@ -117,6 +120,7 @@ class Trust:
             if kind == "heartbeat":
                 age = max(time.time() - datetime.fromisoformat(event["at"]).timestamp(), 0)
                 self._beats[event["partition"]] = event, time.monotonic() - age
+                self._symbol_fields = event.get("symbol_fields", [])
                 self._partitions = max(beat["partitions"] for beat, _ in self._beats.values())
             elif kind in ("held", "halted"):
                 self._stops.setdefault(event["symbol"], {})[event["id"]] = event

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from tests.support.contracts import MILLIS, make_contract, record
+from tests.support.gates import BASICS, trade
 from tickgate.errors import InputError
 from tickgate.files.check import check
 from tickgate.files.summary import summary
@@ -202,3 +203,13 @@ def test_real_trades_are_clean_in_every_format(tmp_path, ticks):
     assert (
         pl.read_parquet(source).select(fields).equals(pl.read_parquet(ticks("binance_trades")).select(fields))
     )
+
+
+def test_a_tick_that_is_only_held_with_its_slice_is_no_sample_of_the_rule(tmp_path):
+    strict = "on_violation: hold\nslice: 1s\nfields: {price: {above: 0}}"
+    contract = make_contract(tmp_path, BASICS + strict)
+    ticks = pl.DataFrame([trade("A", n, 0.0 if n == 5 else 1.0, side="buy") for n in range(8)])
+    report = check([ticks], contract, quarantine=tmp_path / "held.parquet")
+    assert [sample.row for sample in report.samples["price.above"]] == [6]
+    reasons = pl.read_parquet(tmp_path / "held.parquet")["_reason"]
+    assert reasons.str.starts_with("held with its group: ").to_list() == [n != 5 for n in range(8)]

@@ -14,6 +14,7 @@ from tickgate.cli.loading import other_schemas
 from tickgate.columns import FAULT, INCOMPATIBLE, WHY
 from tickgate.contract.load import load
 from tickgate.stream.reload import Reloader
+from tickgate.subscriber import Trust
 from tickgate.wire.decode import Decoder
 from tickgate.wire.framing import single_object_prefix
 
@@ -136,3 +137,27 @@ def test_a_fingerprint_that_two_units_share_halts(folder):
     second = publish(folder, "2.0.0", json.loads(json.dumps(TRADE).replace("millis", "micros")))
     frame = Decoder(second, None, other_schemas(second)).decode([single_object_prefix(TRADE) + b"\0"])
     assert frame[FAULT][0] == INCOMPATIBLE and "new name" in frame[WHY][0]
+
+
+def test_an_empty_partition_does_not_make_a_rule_look_as_if_it_had_not_run(dataset):
+    rules = """rules:
+  sided: {null_rate: side, max: 5%, over: 30 ticks}
+  slow: {null_rate: side, max: 5%, over: 99 ticks}
+  never: {null_rate: side, max: 5%, when: price < 0}
+"""
+    data = dataset(f"{BASICS}fields: {{side: {{nullable: true}}}}\n{rules}", partitions=3)
+    data.send([trade("A", n, side="buy") for n in range(40)], partition=0)
+    data.send_bytes([(b"B", b"damaged")], partition=1)
+    expected = {
+        "slow": "no window of 99 ticks has closed with values to judge",
+        "never": "it has seen no tick",
+    }
+    assert data.json("run", "-e")["not_run"] == data.json("status")["not_run"] == expected
+
+
+def test_a_name_that_lacks_a_part_of_the_symbol_is_not_trusted(dataset):
+    data = dataset("symbol: [side, symbol]")
+    data.start()
+    with Trust(data.topic("control"), {"bootstrap.servers": data.bootstrap}) as trust:
+        until(lambda: trust.trusted("buy/A"))
+        assert trust.why_not("A") == "A names no symbol, which is written side/symbol"

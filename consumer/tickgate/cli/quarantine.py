@@ -101,7 +101,7 @@ def replay(
         outcome = carry_out(board, [(number, []) for number in numbers], terms)
     judged = outcome["clean"] + outcome["quarantined"] + outcome["held"]
     lines = [f"Judged {count(judged, 'tick')} again: {landed(outcome)}."]
-    if outcome["refused"]:
+    if any("cannot be proved new" in why for why in outcome["refused"].values()):
         lines.append("--since narrows the replay to what clean still covers.")
     conclude(outcome, lines if len(outcome["queued"]) < len(numbers) else [], as_json)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from tickgate.cli.text import count, plain
 from tickgate.gate.breaker import State
+from tickgate.gate.not_run import merged
 from tickgate.stream.account import Account
 from tickgate.stream.gate import Gate
 from tickgate.stream.shadow import Shadow
@@ -12,7 +13,6 @@ from tickgate.stream.shadow import Shadow
 
 def report(gate: Gate | Shadow, account: Account) -> dict[str, Any]:
     engines = [part.engine for part in gate.last_partitions]
-    not_run = [engine.not_run() for engine in engines if engine.mind.store.groups(engine.contract.symbol)]
     return {
         "contract": gate.site.contract.name,
         "shadow": isinstance(gate, Shadow),
@@ -31,7 +31,7 @@ def report(gate: Gate | Shadow, account: Account) -> dict[str, Any]:
             for engine in engines
             if (halt := engine.halt)
         ],
-        "not_run": {rule: why for each in not_run for rule, why in each.items()},
+        "not_run": merged({engine.partition: engine.not_run() for engine in engines}),
     }
 
 

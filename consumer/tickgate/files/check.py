@@ -21,7 +21,7 @@ from tickgate.files.spelling import Spelling
 from tickgate.files.table import CHUNK_ROWS
 from tickgate.gate.batch import Batch as Sifted
 from tickgate.gate.engine import Engine
-from tickgate.gate.verdicts import CLEAN, HELD, QUARANTINED, Verdicts
+from tickgate.gate.verdicts import CLEAN, HELD, ONLY_HELD, QUARANTINED, Verdicts
 
 SAMPLES = 3
 MAX_ALERTS = 100_000
@@ -147,7 +147,8 @@ class _Run:
         rejects = rejects.with_columns(offset=batch.ticks[OFFSET].gather(rejects["row"]))
         verdicts = rejects.select(_row="offset", _rules="rules", _reason="reason", _hold="hold")
         self._outputs.add_rejects(batch, rejects["row"], verdicts)
-        by_rule = rejects.with_columns(pl.col("rules").str.split(",")).explode("rules")
+        culprits = rejects.filter(~pl.col("reason").str.starts_with(ONLY_HELD))
+        by_rule = culprits.with_columns(pl.col("rules").str.split(",")).explode("rules")
         firsts = by_rule.filter(pl.int_range(pl.len()).over("rules") < SAMPLES)
         for rule, row, offset, reason in firsts.select("rules", "row", "offset", "reason").iter_rows():
             if rule in self._report.violations and len(self._report.samples.setdefault(rule, [])) < SAMPLES:

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from tickgate.runs import Ints
 
 CLEAN, QUARANTINED, HELD = range(3)
+ONLY_HELD = "held with its group: "
+"""How the reason starts where the tick itself may be sound."""
 
 
 class Mark(NamedTuple):
@@ -60,7 +62,7 @@ class Verdicts:
             hold = self.holds[serial]
             holds[at] = hold["id"]
             if not rules[at]:
-                rules[at], reasons[at] = hold["rule"], hold["reason"]
+                rules[at], reasons[at] = hold["rule"], f"{ONLY_HELD}{hold['reason']}"
         return pl.DataFrame(
             {"row": rows, "rules": rules, "reason": reasons, "hold": holds},
             {"row": pl.Int64, "rules": pl.String, "reason": pl.String, "hold": pl.String},

@@ -12,6 +12,7 @@ from tickgate.contract.kinds.base import Cell
 from tickgate.contract.kinds.window import Cells, WindowRule, count_ticks
 from tickgate.gate.figures import Figures
 from tickgate.gate.finding import Finding, Sight
+from tickgate.gate.not_run import NO_TICK
 from tickgate.gate.store import Store, Table
 from tickgate.gate.window_cuts import CLOCK_CELLS, NONE, Cuts, by_count, by_slice, by_time, join_small
 from tickgate.gate.window_gaps import stretches, wholly_inside
@@ -105,6 +106,8 @@ class Windows:
 
     def not_run(self) -> str | None:
         """Why the rule has judged nothing, or which groups it cannot judge."""
+        if not self._open.size:
+            return NO_TICK
         faults = []
         if not self._judged.size:
             over, size = self.rule.over, self.rule.size

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tickgate.contract.contract import Contract
 from tickgate.gate.breaker import Breaker, State
 from tickgate.gate.engine import Engine
+from tickgate.gate.not_run import merged
 from tickgate.observe.rules import Listed
 from tickgate.observe.totals import Totals
 from tickgate.stream.partition import Partition
@@ -79,15 +80,7 @@ class Snapshot:
 
     @property
     def not_run(self) -> dict[str, str]:
-        # A partition that has had no tick has run no window, which says nothing about the rule.
-        busy = [part for part in self.partitions.values() if part.symbols] or self.partitions.values()
-        reasons = dict(self.without)
-        for part in busy:
-            for rule, why in part.not_run.items():
-                if rule not in reasons:
-                    everywhere = all(other.not_run.get(rule) == why for other in busy)
-                    reasons[rule] = why if everywhere else f"on partition {part.number}, {why}"
-        return reasons
+        return merged({number: part.not_run for number, part in self.partitions.items()}) | dict(self.without)
 
     @property
     def figures(self) -> dict[str, tuple[float, float]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import structlog
 
+from tickgate.gate.not_run import NO_TICK
 from tickgate.stream.output import Output
 from tickgate.stream.watchers import Watcher
 
@@ -53,6 +54,12 @@ class Account(Watcher):
 
     def _log_not_run(self, event: dict[str, Any]) -> None:
         for rule, why in event.get("not_run", {}).items():
-            if rule not in self._not_run:
+            if rule not in self._not_run and why != NO_TICK:
                 self._not_run[rule] = why
-                log.info("a rule has not run", dataset=event["dataset"], rule=rule, why=why)
+                log.info(
+                    "a rule has not run",
+                    dataset=event["dataset"],
+                    partition=event["partition"],
+                    rule=rule,
+                    why=why,
+                )

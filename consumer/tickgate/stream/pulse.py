@@ -85,6 +85,7 @@ class Pulse:
             group=self._site.group,
             owner=part.contract.owners["source"],
             partitions=self._site.partition_count,
+            symbol_fields=list(part.contract.symbol),
             offset=part.offset,
             lag=end - part.offset,
             clock=None if clock == NEVER else clock,

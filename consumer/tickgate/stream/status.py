@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tickgate.gate.not_run import merged
 from tickgate.stream.board import Board
 from tickgate.stream.topics import partition_count
 
@@ -39,5 +40,5 @@ def status(board: Board, group: str | None = None) -> dict[str, Any]:
         "alerts": board.of("alert"),
         "rejecting": board.of("rejecting"),
         "queued": board.of("command"),
-        "not_run": {rule: why for beat in beats for rule, why in beat["not_run"].items()},
+        "not_run": merged({beat["partition"]: beat["not_run"] for beat in beats}),
     }
