@@ -104,6 +104,9 @@ class Host(Clock):
 
     def idle(self, seconds):
         """How long a wait for nothing takes. Overlong ones spare the run most of its empty turns."""
+        if seconds < 0.01 and not self._chances:
+            # The gate is busy with a release, and the time that it has to catch up is counting.
+            return seconds
         return seconds + self.random.choice((0, 0.2, 0.5, 1.0))
 
     def tell(self, what):
