@@ -6,6 +6,7 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from threading import Event
 
 from bench.workload import Workload
 from tests.chaos.checker import check
@@ -100,10 +101,11 @@ class Storm:
                 assert gate.poll() is None, f"a gate gave up:\n{gate.log.read_text()[-2000:]}"
 
 
-def feed(data, messages, seconds):
+def feed(data, messages, seconds, failed):
     began, step = time.monotonic(), 200
     for start in range(0, len(messages), step):
-        time.sleep(max(began + seconds * start / len(messages) - time.monotonic(), 0))
+        if failed.wait(max(began + seconds * start / len(messages) - time.monotonic(), 0)):
+            return
         for key, value in messages[start : start + step]:
             while len(data.producer) > 90_000:
                 data.producer.poll(0.1)
@@ -124,8 +126,12 @@ def run(folder, ticks_file, ticks, seconds, seed):
         messages = [message for part in workload.dirty(ticks) for message in zip(*part, strict=True)]
         data.stop(data.start("-r", registry.url))
         storm = Storm(brokers, registry, data, random.Random(seed))
-        feeding = pool.submit(feed, data, messages, seconds)
-        storm.rage(seconds)
+        feeding = pool.submit(feed, data, messages, seconds, failed := Event())
+        try:
+            storm.rage(seconds)
+        except BaseException:
+            failed.set()
+            raise
         feeding.result()
         brokers.wait()
         data.await_judged(len(messages), 200)

@@ -16,7 +16,7 @@ from tests.simulation.world import CI_SEEDS, World
 
 SITUATIONS = [
     *("assign", "revoke", "lost", "rebalance", "cut off from the group", "session expiry"),
-    *("gate added", "gate stopped", "start failed", "rebalance failed", "zombie", "zombie in a transaction"),
+    *("gate added", "gate stopped", "rebalance failed", "zombie", "zombie in a transaction"),
     *("offsets refused: ILLEGAL_GENERATION", "offsets refused: UNKNOWN_MEMBER_ID", "offsets pending"),
     *("transaction timeout", "transaction ended by init", "producer fenced", "trim"),
     *("accept", "replay", "discard", "reopen", "retry", "resume", "command refused", "halt"),

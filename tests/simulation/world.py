@@ -61,9 +61,9 @@ class Process(Watcher):
                 self.dropped(part)
         except Unreachable:
             # Any other trouble with Kafka must be waited out.
-            if self.gate.site.partition_count and "error in a callback" not in host.suffered:
+            if "error in a callback" not in host.suffered:
                 raise
-            host.note("rebalance failed" if self.gate.site.partition_count else "start failed")
+            host.note("rebalance failed")
         except InputError as error:
             if "is older" not in str(error) or self.gate.site.contract is world.contract:
                 raise

@@ -39,6 +39,15 @@ DENIED = {
     KafkaError._AUTHENTICATION,
 }
 """Errors that no waiting will mend."""
+PASSING = {
+    KafkaError._TIMED_OUT,
+    KafkaError._TIMED_OUT_QUEUE,
+    KafkaError._TRANSPORT,
+    KafkaError.REQUEST_TIMED_OUT,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_CONTROLLER,
+}
+"""Errors that say nothing against the request itself."""
 UNREADABLE = {
     KafkaError._FATAL,
     KafkaError._BAD_MSG,

@@ -12,7 +12,7 @@ from tickgate.contract.contract import Contract
 from tickgate.errors import Denied, TickgateError, Unreachable
 from tickgate.stream import topics
 from tickgate.stream.clock import Clock
-from tickgate.stream.cluster import DENIED, reaching
+from tickgate.stream.cluster import DENIED, PASSING, reaching
 from tickgate.stream.commit import Aborted, Committer, Lost
 from tickgate.stream.connection import Connection
 from tickgate.stream.desk import Desk
@@ -75,7 +75,7 @@ class Gate:
 
     def run(self, stop: Event) -> None:
         try:
-            self.start()
+            self.start(stop)
             while not stop.is_set() and not (self.site.options.until_caught_up and self.caught_up):
                 self.step()
             self.finish()
@@ -84,14 +84,22 @@ class Gate:
                 watcher.ended(failed=sys.exception() is not None)
             self.close()
 
-    def start(self) -> None:
+    def start(self, stop: Event) -> None:
+        """Once a broker has answered, the address is right, and an outage is waited out."""
         site = self.site
         with reaching(site.connection):
             site.cluster.reach()
-            if site.options.embedded:
-                site.partition_count = topics.partition_count(site.cluster, site.topics.raw)
-            else:
-                site.partition_count = topics.ensure(site.cluster, site.topics, site.clock)
+            while not site.partition_count and not stop.is_set():
+                try:
+                    if site.options.embedded:
+                        site.partition_count = topics.partition_count(site.cluster, site.topics.raw)
+                    else:
+                        site.partition_count = topics.ensure(site.cluster, site.topics, site.clock)
+                except KafkaException as failure:
+                    if failure.args[0].code() not in PASSING:
+                        raise
+                    self._wait_out(failure.args[0])
+                    site.clock.sleep(_IDLE_SECONDS)
         self._source.join()
         log.info("started", contract=site.contract.name, group=site.group, partitions=site.partition_count)
 
