@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace as Facts
 
-from confluent_kafka import OFFSET_INVALID, IsolationLevel, KafkaError, KafkaException
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException
 from confluent_kafka.admin import OffsetSpec
 
 
@@ -61,19 +61,6 @@ class Admin:
             return Facts(offset=next((r.offset for r in records if r.timestamp >= spec.timestamp), -1))
 
         return self._ask(asked, find, request_timeout)
-
-    def list_consumer_group_offsets(self, requests, request_timeout):
-        (request,) = requests
-
-        def find(group, at):
-            offset, metadata = self._log.offsets.get((group, at.topic, at.partition), (OFFSET_INVALID, None))
-            return Facts(partition=at.partition, offset=offset, metadata=metadata)
-
-        return self._ask(
-            [request.group_id],
-            lambda group: Facts(topic_partitions=[find(group, at) for at in request.topic_partitions]),
-            request_timeout,
-        )
 
     def describe_consumer_groups(self, groups, request_timeout):
         def describe(group):

@@ -104,7 +104,13 @@ class Consumer:
             self._host.wait(timeout)
             if any(map(self._log.pending, keys)):
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
-        return [TopicPartition(*key[1:], self._log.offsets.get(key, [OFFSET_INVALID])[0]) for key in keys]
+        found = (self._log.offsets.get(key, (OFFSET_INVALID, None)) for key in keys)
+        answers = [
+            TopicPartition(*key[1:], offset, metadata or "")
+            for key, (offset, metadata) in zip(keys, found, strict=True)
+        ]
+        self._host.call("answer")
+        return answers
 
     def poll(self, timeout):
         return next(iter(self.consume(1, timeout)), None)

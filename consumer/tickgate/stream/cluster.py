@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
+    Consumer,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -72,6 +72,8 @@ class Cluster:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self._admin = connection.admin()
+        self._askers: dict[str, Consumer] = {}
+        """By group, a consumer that never joins it."""
 
     def reach(self) -> "Cluster":
         """Raises `Unreachable`, with the cause, unless a broker answers and lets us in."""
@@ -137,9 +139,20 @@ class Cluster:
 
     def committed(self, group: str, topic: str, partitions: Iterable[int]) -> dict[int, tuple[int, str]]:
         """Offsets and their metadata, for the partitions that have any. Open transactions are not waited for."""
-        asked = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in partitions])
-        request = self._admin.list_consumer_group_offsets([asked], request_timeout=_TIMEOUT)
-        found = _named(group, request[group]).topic_partitions
+        # The admin client's way of asking crashes the process once the group's coordinator has moved.
+        if group not in self._askers:
+            settings = {"group.id": group, "isolation.level": "read_uncommitted"}
+            self._askers[group] = self.connection.consumer(**settings)
+        asker = self._askers[group]
+        try:
+            found = asker.committed([TopicPartition(topic, number) for number in partitions], _TIMEOUT)
+            error = next((each.error for each in found if each.error), None)
+        except KafkaException as failure:
+            # A denial shows as a timeout, and comes as an event.
+            events = (event.error() for event in asker.consume(100, 0))
+            error = next((each for each in events if each and each.code() in DENIED), failure.args[0])
+        if error:
+            raise KafkaException(KafkaError(error.code(), f"{group}: {error.str()}"))
         return {each.partition: (each.offset, each.metadata or "") for each in found if each.offset >= 0}
 
     def members(self, group: str) -> set[str]:
@@ -159,7 +172,14 @@ class Cluster:
         level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
         self._admin.poll(0)
         answers = self._admin.list_offsets(asked, isolation_level=level, request_timeout=_TIMEOUT)
-        return {(at.topic, at.partition): _named(at.topic, answer).offset for at, answer in answers.items()}
+        try:
+            return {(at.topic, at.partition): _named(at.topic, each).offset for at, each in answers.items()}
+        except KafkaException as failure:
+            if "LEADER" in failure.args[0].name():
+                # The client would go on asking a former leader for minutes.
+                for topic in {at.topic for at in asked}:
+                    self.partitions(topic)
+            raise
 
 
 def _named(subject: str, future: Any, harmless: int | None = None) -> Any:
