@@ -39,15 +39,18 @@ DENIED = {
     KafkaError._AUTHENTICATION,
 }
 """Errors that no waiting will mend."""
-PASSING = {
-    KafkaError._TIMED_OUT,
-    KafkaError._TIMED_OUT_QUEUE,
-    KafkaError._TRANSPORT,
-    KafkaError.REQUEST_TIMED_OUT,
-    KafkaError.LEADER_NOT_AVAILABLE,
-    KafkaError.NOT_CONTROLLER,
+INVALID = {
+    KafkaError.INVALID_CONFIG,
+    KafkaError.INVALID_PARTITIONS,
+    KafkaError.INVALID_REPLICATION_FACTOR,
+    KafkaError.INVALID_REQUEST,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError.TOPIC_EXCEPTION,
+    KafkaError.UNSUPPORTED_VERSION,
+    KafkaError._INVALID_ARG,
+    KafkaError._UNSUPPORTED_FEATURE,
 }
-"""Errors that say nothing against the request itself."""
+"""Errors by which a cluster that works refuses to make or describe a topic."""
 UNREADABLE = {
     KafkaError._FATAL,
     KafkaError._BAD_MSG,

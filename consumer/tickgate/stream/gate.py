@@ -12,7 +12,7 @@ from tickgate.contract.contract import Contract
 from tickgate.errors import Denied, TickgateError, Unreachable
 from tickgate.stream import topics
 from tickgate.stream.clock import Clock
-from tickgate.stream.cluster import DENIED, PASSING, reaching
+from tickgate.stream.cluster import DENIED, INVALID, reaching
 from tickgate.stream.commit import Aborted, Committer, Lost
 from tickgate.stream.connection import Connection
 from tickgate.stream.desk import Desk
@@ -96,7 +96,7 @@ class Gate:
                     else:
                         site.partition_count = topics.ensure(site.cluster, site.topics, site.clock)
                 except KafkaException as failure:
-                    if failure.args[0].code() not in PASSING:
+                    if failure.args[0].code() in DENIED | INVALID:
                         raise
                     self._wait_out(failure.args[0])
                     site.clock.sleep(_IDLE_SECONDS)

@@ -3,10 +3,10 @@
 from dataclasses import asdict
 
 import structlog
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaError, KafkaException
 
 from tickgate.contract.contract import Topics
-from tickgate.errors import InputError, Unreachable
+from tickgate.errors import InputError
 from tickgate.stream.clock import Clock
 from tickgate.stream.cluster import Cluster, reaching
 from tickgate.stream.connection import MAX_MESSAGE_BYTES, Connection
@@ -114,7 +114,9 @@ def _await(cluster: Cluster, topic: str, partitions: int, clock: Clock) -> int:
                 cluster.ends((topic, number) for number in range(count))
                 return count
         except KafkaException as error:
-            if "LEADER" not in error.args[0].name() and "UNKNOWN" not in error.args[0].name():
+            if not any(word in error.args[0].name() for word in ("LEADER", "UNKNOWN", "NOT_AVAILABLE")):
                 raise
         clock.sleep(0.1)
-    raise Unreachable(f"the topic {topic} has partitions without a leader")
+    raise KafkaException(
+        KafkaError(KafkaError.LEADER_NOT_AVAILABLE, f"{topic} has partitions without a leader")
+    )
