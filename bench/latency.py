@@ -156,8 +156,8 @@ def recovery(rig: Rig, report: Report) -> None:
             list(rig.progress(job, victim))
             if how == "another takes over":
                 heirs.enter_context(rig.running(job, command))
-                _until(lambda job=job: len(rig.cluster.members(job.name)) == 2)
-                time.sleep(2)
+                _until(lambda job=job: rig.log(job).read_text().count('"event": "started"') == 2)
+                time.sleep(3)
             with flowing(rig, job, _one_symbol(rig, "NEW", 100_000, keys), 1000) as seen:
                 _until(lambda seen=seen: seen)
                 _freeze_in_transaction(rig, job, victim)

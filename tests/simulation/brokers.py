@@ -53,6 +53,10 @@ class Brokers:
     def end(self, stable=False):
         return self.cluster.ends([self.place], stable)[self.place]
 
+    def members(self):
+        request = self.cluster._admin.describe_consumer_groups([self.name], request_timeout=30)
+        return {member.client_id for member in request[self.name].result().members}
+
     def committed(self):
         return self.cluster.committed(self.name, self.name, [0, 1])
 

@@ -102,7 +102,7 @@ def test_the_group_fences_by_member_and_generation_but_not_by_ownership(brokers)
         [("assign", 2), ("revoke", 1), ("assign", 0), ("assign", 0)],
         [("assign", 0), ("assign", 1)],
     )
-    assert brokers.cluster.members(brokers.name) == {"first", "second"}
+    assert brokers.members() == {"first", "second"}
 
     error = error_of(send_offset, brokers, producer, 1, stale)
     assert (error.code(), error.txn_requires_abort()) == (KafkaError.ILLEGAL_GENERATION, True)
@@ -133,7 +133,7 @@ def test_a_member_whose_session_expires_is_refused_before_it_learns_of_its_loss(
     producer = brokers.producer()
     member = brokers.join("quiet", **{"session.timeout.ms": 6000, "heartbeat.interval.ms": 9000})
     membership = member.consumer.consumer_group_metadata()
-    brokers.until(lambda: not brokers.cluster.members(brokers.name))
+    brokers.until(lambda: not brokers.members())
     assert error_of(send_offset, brokers, producer, 1, membership).code() == KafkaError.UNKNOWN_MEMBER_ID
     producer.abort_transaction()
     assert member.calls == [("assign", 2)]

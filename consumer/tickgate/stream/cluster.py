@@ -158,11 +158,6 @@ class Cluster:
             raise KafkaException(KafkaError(error.code(), f"{group}: {error.str()}"))
         return {each.partition: (each.offset, each.metadata or "") for each in found if each.offset >= 0}
 
-    def members(self, group: str) -> set[str]:
-        """The client ids in a group."""
-        request = self._admin.describe_consumer_groups([group], request_timeout=_TIMEOUT)
-        return {member.client_id for member in _named(group, request[group]).members}
-
     def trim(self, place: Place, before: int) -> None:
         request = self._admin.delete_records([TopicPartition(*place, before)], request_timeout=_TIMEOUT)
         for answer in request.values():

@@ -38,6 +38,8 @@ class Committer:
         self._connection, self._instance = connection, instance
         self._producer: Producer | None = None
         self.ready = False
+        self.fenced: set[str] = set()
+        """During the present takeover. If that did not help, the transaction is another's, and this one may live."""
 
     def open(self) -> None:
         """End this instance's earlier transaction, if it has one. Call again after a `KafkaException`."""
@@ -52,7 +54,9 @@ class Committer:
 
     def fence(self, instance: str) -> None:
         """End a dead instance's transaction now, rather than wait for its timeout."""
-        _producer(self._connection, instance).init_transactions(_INIT_SECONDS)
+        if instance != self._instance and instance not in self.fenced:
+            _producer(self._connection, instance).init_transactions(_INIT_SECONDS)
+            self.fenced.add(instance)
 
     def commit(self, outputs: list[Output], membership: Any) -> None:
         """Every output sends its offset, moved or not: that is what the group fences a former owner by."""

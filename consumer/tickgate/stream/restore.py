@@ -6,7 +6,6 @@ from contextlib import closing
 from typing import Any
 
 import structlog
-from confluent_kafka import KafkaException
 
 from tickgate.contract.contract import Contract
 from tickgate.contract.registry import version_key
@@ -16,6 +15,7 @@ from tickgate.gate.saved import Saved
 from tickgate.stream import topics
 from tickgate.stream.commit import Committer
 from tickgate.stream.forgotten import close_breakers, refuse_commands
+from tickgate.stream.handover import see_off
 from tickgate.stream.journal import Journal
 from tickgate.stream.partition import Partition, remembers
 from tickgate.stream.reading import Reader, last_record
@@ -40,9 +40,8 @@ def restore(
     cluster, began = site.cluster, site.clock.elapsed()
     if not site.options.embedded:
         site.partition_count = topics.ensure(cluster, site.topics, site.clock)
-    _fence_dead_owners(site, numbers, committer)
     # In this order: only once the last owner is done are the ends, and the offsets, final.
-    settle(numbers)
+    see_off(site, numbers, committer, settle)
     committed = cluster.committed(site.group, site.topics.raw, numbers)
     places = site.places("state", numbers)
     starts, ends = cluster.starts(places), cluster.ends(places)
@@ -53,6 +52,7 @@ def restore(
                 for record in reader.read(200, 0.02):
                     journals[record.partition() or 0].read(record)
                 yield
+    committer.fenced.clear()
     partitions = [_open(site, number, journals[number], committed.get(number)) for number in numbers]
     for role in ("quarantine", "state", "control"):
         for (_, number), end in cluster.ends(site.places(role, numbers)).items():
@@ -69,24 +69,6 @@ def restore(
             seconds=round(site.clock.elapsed() - began, 2),
         )
     return partitions
-
-
-def _fence_dead_owners(site: Site, numbers: list[int], committer: Committer) -> None:
-    """An owner that has left the group can commit nothing more, so ending its transaction only saves time."""
-    committed = site.cluster.committed(site.group, site.topics.raw, numbers)
-    owners = {owner for _, owner in committed.values() if owner.startswith(f"{site.group}.")}
-    if any(not owner.startswith(site.instance_prefix) for owner in owners):
-        raise InputError(
-            f"the group {site.group} reads {site.topics.raw} for a gate with another state topic, and each would "
-            "get only some of the partitions: give this one a group of its own with -G"
-        )
-    try:
-        for owner in sorted(owners and owners - site.cluster.members(site.group)):
-            committer.fence(owner)
-    except KafkaException as failure:
-        log.warning(
-            "waiting for the last owner's transaction", error=site.connection.describe(failure.args[0])
-        )
 
 
 def _open(site: Site, number: int, journal: Journal, committed: tuple[int, str] | None) -> Partition:
