@@ -100,7 +100,7 @@ def test_a_commit_may_wait_for_kafka_for_ever(served):
 
 
 def test_a_loop_that_has_failed_is_unhealthy(served):
-    served.gate.start = lambda: 1 / 0
+    served.gate.start = lambda stop: 1 / 0
     with pytest.raises(ZeroDivisionError):
         served.gate.run(Event())
     assert served.health() == (503, 503)

@@ -229,8 +229,14 @@ class World:
                 process.stop.set()
                 self.start_gate()
 
-        for process in self.processes:
-            self.timeline.later(random.uniform(0, 8), lambda process=process: change(process))
+        old, delay = list(self.processes), 0
+        if how == "contract rolled out" and random.random() < 0.4:
+            # A canary comes and goes first, and hands its partitions back to gates of the older version.
+            self.start_gate()
+            self.timeline.later(4, self.processes[-1].stop.set)
+            delay = 7
+        for process in old:
+            self.timeline.later(delay + random.uniform(0, 8), lambda process=process: change(process))
 
     @contextmanager
     def _logs_in_trace(self):

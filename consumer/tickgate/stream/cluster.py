@@ -156,7 +156,7 @@ class Cluster:
             error = next((each for each in events if each and each.code() in DENIED), failure.args[0])
         if error:
             raise KafkaException(KafkaError(error.code(), f"{group}: {error.str()}"))
-        return {each.partition: (each.offset, each.metadata or "") for each in found if each.offset >= 0}
+        return {each.partition: (each.offset, _metadata(each)) for each in found if each.offset >= 0}
 
     def trim(self, place: Place, before: int) -> None:
         request = self._admin.delete_records([TopicPartition(*place, before)], request_timeout=_TIMEOUT)
@@ -178,6 +178,14 @@ class Cluster:
                 for topic in {at.topic for at in asked}:
                     self.partitions(topic)
             raise
+
+
+def _metadata(place: TopicPartition) -> str:
+    """Ours ends in a NUL. The client reads past the end of what another program wrote without one."""
+    try:
+        return place.metadata or ""
+    except UnicodeDecodeError:
+        return ""
 
 
 def _named(subject: str, future: Any, harmless: int | None = None) -> Any:
