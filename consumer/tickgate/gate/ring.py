@@ -1,7 +1,8 @@
 """Remembered keys in order of arrival, with hash chains to find them. Forgetting only moves the tail."""
 
+import mmap
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -112,7 +113,7 @@ class Ring:
     def index(self) -> None:
         """Chain the entries appended since the last call."""
         if len(self) > len(self._buckets):
-            self._buckets = np.zeros(1 << len(self).bit_length(), np.uint32)
+            self._buckets = _zeros(1 << len(self).bit_length(), self._buckets.dtype)
             self._indexed = self.tail
         self._indexed = max(self._indexed, self.tail)
         while self._indexed < self.head:
@@ -138,12 +139,19 @@ class Ring:
 
     def _grow(self, capacity: int) -> None:
         for name, column in self._columns.items():
-            grown, start = np.zeros(capacity, column.dtype), self.tail
+            grown, start = _zeros(capacity, column.dtype), self.tail
             for part in _parts(column, self.tail, self.head):
                 _write(grown, start, part)
                 start += len(part)
             self._columns[name] = grown
         self._capacity = capacity
+
+
+def _zeros(count: int, dtype: np.dtype[Any]) -> Array:
+    """A long column has pages of its own: malloc would keep those of each one that was outgrown."""
+    if count < _STRIDE:
+        return np.zeros(count, dtype)
+    return np.frombuffer(mmap.mmap(-1, count * dtype.itemsize, access=mmap.ACCESS_COPY), dtype)
 
 
 def _parts(column: Array, start: int, stop: int) -> tuple[Array, Array]:
