@@ -112,7 +112,9 @@ def hold(
             _levels=levels,
         )
     elif party.id not in known["rules"] or claim.start < known["offset"]:
-        former = [*known.get("_former_starts", ()), *[known["offset"]] * (claim.start < known["offset"])]
+        former = list(known.get("_former_starts", ()))
+        if claim.start < known["offset"]:
+            former.append(known["offset"])
         mind.holds.move(
             known["id"],
             signal,

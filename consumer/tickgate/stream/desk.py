@@ -18,6 +18,11 @@ log = structlog.get_logger()
 COMMAND_KEY = b"command-"
 
 
+def is_command(key: bytes, value: bytes) -> bool:
+    """The gate's answer has the same key."""
+    return key.startswith(COMMAND_KEY) and b'"event":"done"' not in value
+
+
 class Desk:
     def __init__(self, site: Site) -> None:
         self._site = site
@@ -52,12 +57,8 @@ class Desk:
     def serve(self, partitions: dict[int, Partition]) -> None:
         """Must come first in a transaction: a release reads what earlier ones have committed."""
         for record in self._reader.read(10_000, 0):
-            if (record.key() or b"").startswith(COMMAND_KEY) and b'"event":"done"' not in (
-                record.value() or b""
-            ):
-                partitions[record.partition() or 0].commands.append(
-                    (record.offset() or 0, record.value() or b"")
-                )
+            if is_command(record.key() or b"", value := record.value() or b""):
+                partitions[record.partition() or 0].commands.append((record.offset() or 0, value))
         for part in partitions.values():
             if part.number not in self._releases and (release := Release.under_way(part.engine.mind)):
                 self._releases[part.number] = Releaser(self._site, part, release).run()

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from tickgate.commands import Command
 from tickgate.gate.breaker import State
-from tickgate.stream.desk import COMMAND_KEY
+from tickgate.stream.desk import is_command
 from tickgate.stream.partition import Partition
 from tickgate.stream.reading import read_range
 from tickgate.stream.site import Site
@@ -32,7 +32,7 @@ def refuse_commands(site: Site, part: Partition) -> int:
     """
     latest, end = _latest(site, part)
     for key, value in latest.items():
-        if key.startswith(COMMAND_KEY) and b'"event":"done"' not in value:
+        if is_command(key, value):
             with suppress(ValidationError):
                 command = Command.model_validate_json(value)
                 refused = dict.fromkeys(command.targets or [f"partition {part.number}"], _NO_STATE)
