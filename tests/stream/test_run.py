@@ -35,13 +35,14 @@ def serializer(registry, schema, **settings):
     return encode
 
 
-def test_ticks_keep_their_bytes_and_rejects_say_why(dataset):
+@pytest.mark.parametrize("batch_size", [2, 1000])
+def test_ticks_keep_their_bytes_and_rejects_say_why(dataset, batch_size):
     data = dataset(RULES)
     forged = [("tickgate.hold", b"forged"), ("empty", None)]
     good, bad = data.send([trade("A", 1), trade("A", 2, price=-1.5)], headers=forged, timestamp=T0)
     data.send_bytes([("A", good[:-1]), ("A", good)])
     (after,) = data.send([trade("A", 3)])
-    summary = data.json("run", "-e")
+    summary = data.json("run", "-e", "--batch-size", batch_size)
 
     assert (summary["clean"], summary["quarantined"]) == (2, 3)
     first, second = data.read("clean")
@@ -52,9 +53,14 @@ def test_ticks_keep_their_bytes_and_rejects_say_why(dataset):
     assert [r.header("rules") for r in rejects] == ["price.above", "schema.undecodable", "dedup.duplicate"]
     assert (rejects[0].value, rejects[0].header("source")) == (bad, f"{data.topic('raw')}/0/1")
     assert "-1.5" in rejects[0].header("reason")
-    (stretch,) = data.ledger("stretch")
-    assert (stretch["first"], stretch["last"], stretch["fingerprint"]) == (0, 4, data.contract.fingerprint)
-    assert stretch["digest"] == f"sha256:{hashlib.sha256(good + after).hexdigest()}"
+    # A stretch ends where a fetch happens to.
+    stretches = data.ledger("stretch")
+    spans = [range(stretch["first"], stretch["last"] + 1) for stretch in stretches]
+    assert [offset for span in spans for offset in span] == [0, 1, 2, 3, 4]
+    for stretch, span in zip(stretches, spans, strict=True):
+        landed = b"".join(value for offset, value in ((0, good), (4, after)) if offset in span)
+        assert stretch["digest"] == f"sha256:{hashlib.sha256(landed).hexdigest()}"
+        assert stretch["fingerprint"] == data.contract.fingerprint
     assert {event["rule"]: event["count"] for event in data.events("rejecting")} == summary["violations"]
     shown = data.json("quarantine show", "--rule", "price.above")
     assert [(r["symbol"], r["tick"]["price"], r["hold"]) for r in shown["rejects"]] == [("A", -1.5, None)]
@@ -115,7 +121,7 @@ def test_a_registry_outage_quarantines_nothing_and_the_gate_goes_on(dataset, sch
     clean = data.read("clean")
     assert [(r.value, r.headers[:-1]) for r in clean] == sent
     assert [r.header("rules") for r in data.read("quarantine")] == ["schema.undecodable"]
-    assert data.ledger("stretch")[0]["denied"] == ["id 999"]
+    assert [name for stretch in data.ledger("stretch") for name in stretch.get("denied", [])] == ["id 999"]
 
 
 def test_a_changed_schema_halts_its_partition_alone_until_it_is_skipped(dataset, schema_registry):
