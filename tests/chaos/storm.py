@@ -10,8 +10,9 @@ from threading import Event
 
 from bench.workload import Workload
 from tests.chaos.checker import check
+from tests.ops.servers import Webhook
 from tests.support.broker import Cluster
-from tests.support.gates import Dataset
+from tests.support.gates import Dataset, until
 from tests.support.schema_registry import FakeRegistry
 from tests.support.shared import ROOT
 from tickgate.wire.framing import confluent_prefix
@@ -33,7 +34,8 @@ _HARM_SECONDS = 9
 
 
 class Storm:
-    def __init__(self, brokers, registry, data, chance):
+    def __init__(self, brokers, registry, data, pager, chance):
+        self.pager = pager
         self.brokers, self.registry, self.data, self.chance = brokers, registry, data, chance
         self.gates = [self.gate() for _ in range(3)]
         self.faults = [
@@ -97,8 +99,8 @@ class Storm:
             print(f"{time.monotonic() - began:4.0f} s  {fault.__name__.replace('_', ' ')}", flush=True)
             with fault():
                 time.sleep(_HARM_SECONDS)
-            for gate in self.gates:
-                assert gate.poll() is None, f"a gate gave up:\n{gate.log.read_text()[-2000:]}"
+            for process in (*self.gates, self.pager):
+                assert process.poll() is None, f"{process.log} gave up:\n{process.log.read_text()[-2000:]}"
 
 
 def feed(data, messages, seconds, failed):
@@ -119,13 +121,16 @@ def run(folder, ticks_file, ticks, seconds, seed):
     with (
         Cluster(nodes=3, heap="400m") as brokers,
         FakeRegistry() as registry,
+        Webhook() as alertmanager,
         Dataset(brokers.bootstrap, folder, CONTRACT, partitions=6, schema=SCHEMA) as data,
         ThreadPoolExecutor() as pool,
     ):
         workload = Workload(ticks_file, data.contract, confluent_prefix(registry.register("trades", SCHEMA)))
         messages = [message for part in workload.dirty(ticks) for message in zip(*part, strict=True)]
         data.stop(data.start("-r", registry.url))
-        storm = Storm(brokers, registry, data, random.Random(seed))
+        pager = data.spawn("page", "--alertmanager", alertmanager.url)
+        until(lambda: "following" in pager.log.read_text(), what="the pager")
+        storm = Storm(brokers, registry, data, pager, random.Random(seed))
         feeding = pool.submit(feed, data, messages, seconds, failed := Event())
         try:
             storm.rage(seconds)
@@ -135,6 +140,9 @@ def run(folder, ticks_file, ticks, seconds, seed):
         feeding.result()
         brokers.wait()
         data.await_judged(len(messages), 200)
+        data.stop(pager)
+        paged = {alert["labels"].get("rule") for *_, alerts in alertmanager.calls for alert in alerts}
+        assert {"price.above", "schema.undecodable"} <= paged, paged
         for gate in data.gates:
             assert "Traceback" not in gate.log.read_text(), gate.log.read_text()
         raw = data.read("raw")

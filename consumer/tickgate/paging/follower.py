@@ -3,7 +3,7 @@
 from threading import Lock
 
 import structlog
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 from pydantic import ValidationError
 
 from tickgate.errors import Denied
@@ -18,6 +18,8 @@ log = structlog.get_logger()
 _SURVEY_SECONDS = 1.0
 _MOST_MISSES = 3
 _FIRST_LOOK_BACK_MS = 3_600_000
+# How long a save waits for the group's coordinator, and for its answer. No page is read meanwhile.
+_SAVE_TIMEOUTS = {"session.timeout.ms": 2000, "socket.timeout.ms": 2000}
 
 
 def default_group(control: str) -> str:
@@ -30,7 +32,9 @@ class Follower:
     ) -> None:
         self.book = book
         self._cluster, self._topic, self._group, self._lock, self._clock = cluster, topic, group, lock, clock
-        self._reader, self._admin = Reader(cluster.connection), cluster.connection.admin()
+        self._reader = Reader(cluster.connection)
+        self._saver = cluster.connection.consumer(**{"group.id": group, **_SAVE_TIMEOUTS})
+        """It never joins the group, so two pagers may share one."""
         self._told: dict[int, int] = {}
         """Where the last pager had come to."""
         self._saved: dict[int, int] = {}
@@ -62,6 +66,7 @@ class Follower:
     def close(self) -> None:
         self._save_progress()
         self._reader.close()
+        self._saver.close()
 
     def _read(self) -> None:
         records = self._reader.read(10_000)
@@ -142,9 +147,9 @@ class Follower:
         if not offsets:
             return
         places = [TopicPartition(self._topic, number, at) for number, at in offsets.items()]
-        request = [ConsumerGroupTopicPartitions(self._group, places)]
-        answer = self._admin.alter_consumer_group_offsets(request, request_timeout=3)[self._group].result()
-        for place in answer.topic_partitions:
+        # The client keeps its reports of outages until they are polled.
+        self._saver.consume(100, 0)
+        for place in self._saver.commit(offsets=places, asynchronous=False):
             if place.error:
                 raise KafkaException(place.error)
         self._saved.update(offsets)

@@ -1,6 +1,5 @@
 """How to reach Kafka and the schema registry, and the clients made from that."""
 
-import ctypes
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -127,11 +126,8 @@ class Connection:
         return self._client(Producer, {**_PRODUCER, **defaults}, overrides)
 
     def admin(self) -> AdminClient:
-        """It lasts as long as the process: freeing one that has had to wait for a group's coordinator can hang."""
-        client = self._client(AdminClient, {}, {})
-        if isinstance(client, AdminClient):
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
-        return client
+        """Never ask it about a group: librdkafka can crash or hang once the group's coordinator has moved."""
+        return self._client(AdminClient, {}, {})
 
     def schema_registry(self) -> SchemaRegistry | None:
         return SchemaRegistry(self._registry_url, self._registry) if self._registry_url else None
