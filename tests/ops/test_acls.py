@@ -138,6 +138,8 @@ def test_with_exactly_these_rights_every_role_does_its_work(broker, data):
         ("state", "DescribeConfigs", "{}.state"),
         ("state", "Write", "writing {}.state:"),
         ("control", "Read", "reading {}.control"),
+        ("clean", "Read", "reading {}.clean, which it needs to release"),
+        ("quarantine", "Read", "reading {}.quarantine, which it needs to release"),
         ("gate group", "Read", "group tickgate.{}"),
         ("reader group", "Describe", "group tickgate.reader"),
         ("transactional ids", "Write", "transactional id tickgate.{}."),

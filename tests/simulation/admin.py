@@ -39,6 +39,9 @@ class Admin:
 
         return self._ask(resources, describe, request_timeout)
 
+    def describe_topics(self, topics, include_authorized_operations, request_timeout):
+        return self._ask(topics.topic_names, lambda _: Facts(authorized_operations=None), request_timeout)
+
     def create_topics(self, topics):
         (new,) = topics
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from confluent_kafka import (
     Consumer,
@@ -107,15 +107,16 @@ class Cluster:
         entries = _named(topic, self._admin.describe_configs([resource], request_timeout=_TIMEOUT)[resource])
         return {name: entry.value for name, entry in entries.items()}
 
-    def unwritable(self, topics: list[str]) -> list[str]:
-        """Those of which the cluster says that we may not write them. Raises nothing."""
+    def forbidden(self, operation: Literal["READ", "WRITE"], topics: list[str]) -> list[str]:
+        """Those of which the cluster says that we may not do this to them. Raises nothing."""
         answers = self._admin.describe_topics(
             TopicCollection(topics), include_authorized_operations=True, request_timeout=_TIMEOUT
         )
         denied = []
         for topic, answer in answers.items():
             with suppress(KafkaException):
-                if (rights := answer.result().authorized_operations) and AclOperation.WRITE not in rights:
+                rights = answer.result().authorized_operations
+                if rights and AclOperation[operation] not in rights:
                     denied.append(topic)
         return denied
 
@@ -142,7 +143,6 @@ class Cluster:
 
     def committed(self, group: str, topic: str, partitions: Iterable[int]) -> dict[int, tuple[int, str]]:
         """Offsets and their metadata, for the partitions that have any. Open transactions are not waited for."""
-        # The admin client's way of asking crashes the process once the group's coordinator has moved.
         if group not in self._askers:
             settings = {"group.id": group, "isolation.level": "read_uncommitted"}
             self._askers[group] = self.connection.consumer(**settings)

@@ -19,7 +19,7 @@ from tickgate.stream.desk import Desk
 from tickgate.stream.output import Output
 from tickgate.stream.partition import Partition, remembers
 from tickgate.stream.pulse import Pulse
-from tickgate.stream.refusals import denied, refused
+from tickgate.stream.refusals import check_release_rights, denied, refused
 from tickgate.stream.restore import check_partition_count, restore
 from tickgate.stream.site import Options, Site
 from tickgate.stream.source import Source
@@ -95,6 +95,7 @@ class Gate:
                         site.partition_count = topics.partition_count(site.cluster, site.topics.raw)
                     else:
                         site.partition_count = topics.ensure(site.cluster, site.topics, site.clock)
+                        check_release_rights(site)
                 except KafkaException as failure:
                     if failure.args[0].code() in DENIED | INVALID:
                         raise

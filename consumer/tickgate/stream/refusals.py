@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from confluent_kafka import KafkaError
 
+from tickgate.errors import Denied
 from tickgate.stream import envelope
 from tickgate.stream.connection import MAX_MESSAGE_BYTES
 from tickgate.stream.messages import Headers
@@ -40,9 +41,18 @@ def denied(site: Site, error: KafkaError, instance: str) -> str:
         right = f"the transactional id {instance}"
     if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
         written = [topic for role, topic in vars(site.topics).items() if role != "raw"]
-        if topics := site.cluster.unwritable(written):
+        if topics := site.cluster.forbidden("WRITE", written):
             right = f"writing {', '.join(topics)}"
     return f"Kafka denies the gate of group {site.group} {right}: {site.connection.describe(error)}"
+
+
+def check_release_rights(site: Site) -> None:
+    """Only a release reads these, so a missing right would otherwise stop the gate during an incident."""
+    if topics := site.cluster.forbidden("READ", [site.topics.clean, site.topics.quarantine]):
+        raise Denied(
+            f"Kafka denies the gate of group {site.group} reading {', '.join(topics)}, "
+            "which it needs to release held ticks"
+        )
 
 
 def _oversize(outputs: list[Output]) -> str | None:
