@@ -53,15 +53,18 @@ class Scope:
             pl.DataFrame(schema=self.columns).clear(2).select(value.expr)
         except (Misfit, pl.exceptions.PolarsError) as error:
             raise self.misfit(key, str(error).partition("\n")[0], compiler.reads) from None
+        if cause := self._why_text(compiler.spelled):
+            raise Refused(key, f"would put text in order, where '9' comes after '10'. {cause}")
         return value, compiler
 
     def misfit(self, key: Key, message: str, reads: Sequence[str]) -> Refused:
         """Refuses an expression. Where text is the trouble, the fault may be one cell of the reference table."""
-        if self.reference and "text" in message:
-            for name in reversed(reads):
-                if cause := self.reference.why_text(name):
-                    return Refused(key, f"{message}. {cause}")
-        return Refused(key, message)
+        cause = self._why_text(reads) if "text" in message else None
+        return Refused(key, f"{message}. {cause}" if cause else message)
+
+    def _why_text(self, names: Sequence[str]) -> str | None:
+        causes = map(self.reference.why_text, reversed(names)) if self.reference else ()
+        return next(filter(None, causes), None)
 
     def expression(self, sql: str, key: Key) -> Expression:
         """A field as it is, or any expression on one tick."""

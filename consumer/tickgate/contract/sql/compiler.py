@@ -30,6 +30,7 @@ _COMPARISONS: dict[type, values.Binary] = {
     exp.NullSafeEQ: pl.Expr.eq_missing,
     exp.NullSafeNEQ: pl.Expr.ne_missing,
 }
+_ORDERINGS = (exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between, exp.Least, exp.Greatest)
 _SECONDS = {"day": "86400", "hour": "3600", "minute": "60", "second": "1"}
 _SECONDS |= {"millisecond": "1e-3", "microsecond": "1e-6", "nanosecond": "1e-9"}
 
@@ -45,6 +46,8 @@ class Compiler:
     def __init__(self, columns: Mapping[str, pl.DataType]) -> None:
         self._columns = columns
         self.reads: list[str] = []
+        self.spelled: list[str] = []
+        """Those that it puts in order letter by letter."""
 
     def compile(self, sql: str) -> Value:
         if sql in self._columns:  # even a field that is called `select`
@@ -70,7 +73,7 @@ class Compiler:
         )
 
     def _value(self, node: exp.Expr) -> Value:
-        build = self._builder(node)
+        build, start = self._builder(node), len(self.reads)
         try:
             value = build()
         except _Placed:
@@ -79,6 +82,8 @@ class Compiler:
             raise _Placed(f"{node.sql('postgres')[:200]}: {error}") from None
         if len(value.expr.meta.serialize()) > MAX_PLAN_BYTES:
             raise _Placed("the expression is too involved: split it into several rules")
+        if value.kind == "text" and isinstance(node.parent, _ORDERINGS):
+            self.spelled += self.reads[start:]
         return value
 
     def _builder(self, node: exp.Expr) -> Callable[[], Value]:
