@@ -40,3 +40,4 @@ UNDECODABLE = "schema.undecodable"
 INCOMPATIBLE = "schema.incompatible"
 NEWER_VERSION = "schema.version"
 BROKEN_STREAM = "stream.broken"
+DEDUP_RULES = ("dedup.duplicate", "dedup.conflict", "dedup.late")

@@ -66,6 +66,20 @@ def test_ticks_keep_their_bytes_and_rejects_say_why(dataset, batch_size):
     assert [(r["symbol"], r["tick"]["price"], r["hold"]) for r in shown["rejects"]] == [("A", -1.5, None)]
 
 
+def test_a_mistyped_rule_is_not_taken_for_one_that_rejected_nothing(dataset):
+    data = dataset(RULES)
+    data.send([trade("A", 1, price=-1.5)])
+    data.start()
+    data.await_judged(1)
+    for command in (
+        ["quarantine show"],
+        ["quarantine replay", "--why", "x"],
+        ["accept", "--all", "--why", "x"],
+    ):
+        assert "did you mean 'price.above'?" in data.cli(*command, "--rule", "price.abov", code=2).stderr
+    assert data.json("quarantine show", "--rule", "dedup.late")["total"] == 0
+
+
 def test_dedup_memory_moves_with_a_rebalance_and_survives_a_kill(dataset):
     data = dataset(RULES, partitions=4)
     ticks = [trade(f"S{n % 20}", n) for n in range(1000)]

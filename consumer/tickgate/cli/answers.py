@@ -16,6 +16,7 @@ from tickgate.cli.text import count, plain
 from tickgate.errors import InputError
 
 if TYPE_CHECKING:
+    from tickgate.contract.contract import Contract
     from tickgate.stream.board import Board
 
 Why = Annotated[str, Option("--why", metavar="TEXT", help="The reason, for the ledger.", show_default=False)]
@@ -75,6 +76,8 @@ def _answer_holds(verb: str) -> Callable[..., None]:
         terms = signed(verb, why, by, mute=duration(mute, "--mute") if mute else None)
         with target.board(contract) as board:
             holds = choose_holds(board, verb, ids or [], rules or [], symbols or [])
+            if not holds:
+                refuse_unknown(rules, board.contract)
             outcome = carry_out(board, by_partition(holds), terms)
         done = f"{_VERBS[verb][0]} {count(len(outcome['done']), 'hold')}"
         if not outcome["done"]:
@@ -130,6 +133,19 @@ def resume(
     if outcome["halts"]:
         lines.append("Change the contract to cover the data, or quarantine it with --skip.")
     conclude(outcome, lines, as_json)
+
+
+def refuse_unknown(rules: list[str] | None, contract: "Contract") -> None:
+    """For when nothing fitted. Until then, a rule may be one of an earlier version."""
+    from tickgate.contract.refusal import nearest
+    from tickgate.observe.rules import all_rules
+
+    known = all_rules(contract)
+    for rule in rules or ():
+        if rule not in known:
+            raise InputError(
+                f"--rule: nothing fits, and {contract.name} has no '{rule}'{nearest(rule, known)}"
+            )
 
 
 def signed(verb: str, why: str, by: str | None, **terms: Any) -> dict[str, Any]:

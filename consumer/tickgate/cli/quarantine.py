@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from tickgate.cli import options
-from tickgate.cli.answers import By, Rules, Symbols, Why, carry_out, conclude, landed, signed
+from tickgate.cli.answers import By, Rules, Symbols, Why, carry_out, conclude, landed, refuse_unknown, signed
 from tickgate.cli.target import Target, targeted
 from tickgate.cli.text import count, plain
 from tickgate.errors import InputError
@@ -62,6 +62,8 @@ def show(
             shown += found.describe(loaded, most)
             if most:
                 shown = sorted(shown, key=lambda reject: reject["timestamp"] or 0)[-most:]
+    if not total:
+        refuse_unknown(rules, loaded)
     if as_json:
         print(json.dumps({"total": total, "rules": dict(by_rule.most_common()), "rejects": shown}))
         return
@@ -100,6 +102,8 @@ def replay(
             raise InputError(f"no gate has run on {board.contract.topics.raw}, so nothing is in quarantine")
         outcome = carry_out(board, [(number, []) for number in numbers], terms)
     judged = outcome["clean"] + outcome["quarantined"] + outcome["held"]
+    if not (judged or outcome["queued"] or outcome["refused"]):
+        refuse_unknown(rules, board.contract)
     lines = [f"Judged {count(judged, 'tick')} again: {landed(outcome)}."]
     if any("cannot be proved new" in why for why in outcome["refused"].values()):
         lines.append("--since narrows the replay to what clean still covers.")

@@ -61,7 +61,7 @@ def describe(state: dict[str, Any], named: str, most: int | None) -> Iterator[st
         yield f"ALERT  by {rule}: {len(alerts):,} open; owner {alerts[0]['owner']}"
         yield from _some([f"{_subject(alert)}: {alert['reason']}" for alert in alerts], most)
     if state["rejecting"]:
-        yield from ("", "Rejecting")
+        yield from ("", "Rejecting" if state["running"] else "Rejecting when last heard from")
         yield from (
             f"  {rule}, such as: {events[0]['reason']}"
             for rule, events in _by_rule(state["rejecting"]).items()

@@ -35,7 +35,7 @@ MAX_SCHEMA_BYTES = 2**20
 
 _RESERVED = {
     *("budget", "time.future", "time.epoch", "reference.unknown"),
-    *("dedup.duplicate", "dedup.conflict", "dedup.late"),
+    *columns.DEDUP_RULES,
     *(columns.UNDECODABLE, columns.INCOMPATIBLE, columns.NEWER_VERSION, columns.BROKEN_STREAM),
 }
 

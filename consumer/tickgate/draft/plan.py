@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tickgate.columns import DEDUP_RULES
+
 Place = tuple[str, ...]
 
 
@@ -36,7 +38,7 @@ class Proposal:
             case ("rules", name):
                 return (name,)
             case ("dedup",):
-                return ("dedup.duplicate", "dedup.conflict", "dedup.late")
+                return DEDUP_RULES
             case ("ingest_time",):
                 return ("time.future",)
         return ()

@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from tickgate.columns import BROKEN_STREAM, INCOMPATIBLE, NEWER_VERSION, UNDECODABLE
+from tickgate.columns import BROKEN_STREAM, DEDUP_RULES, INCOMPATIBLE, NEWER_VERSION, UNDECODABLE
 from tickgate.contract.contract import Contract
 from tickgate.contract.kinds.base import RowRule
 from tickgate.contract.kinds.window import WindowRule
@@ -35,8 +35,7 @@ def all_rules(contract: Contract) -> dict[str, Listed]:
         later = Stage.WINDOW if isinstance(rule, WindowRule) else Stage.STREAM
         rules[rule.id] = Listed(Stage.ROW if isinstance(rule, RowRule) else later, rule.owner)
     if contract.dedup:
-        dedup = ("dedup.duplicate", "dedup.conflict", "dedup.late")
-        rules |= dict.fromkeys(dedup, Listed(Stage.DEDUP, contract.owners["rules"]))
+        rules |= dict.fromkeys(DEDUP_RULES, Listed(Stage.DEDUP, contract.owners["rules"]))
     if contract.budget:
         rules[BUDGET] = Listed(Stage.BUDGET, contract.owners["rules"])
     return dict(sorted(rules.items(), key=lambda each: each[1].stage))

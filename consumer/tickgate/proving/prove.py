@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import polars as pl
 
-from tickgate.columns import BROKEN_STREAM
+from tickgate.columns import BROKEN_STREAM, DEDUP_RULES
 from tickgate.contract.contract import Contract
 from tickgate.contract.fixtures.bench import Bench
 from tickgate.contract.fixtures.fixture import Fixture, Remark, Tick
-from tickgate.contract.fixtures.standing import BUDGET, DEDUP, budget_fixtures, dedup_fixtures
+from tickgate.contract.fixtures.standing import BUDGET, budget_fixtures, dedup_fixtures
 from tickgate.contract.fixtures.table import Table
 from tickgate.contract.kinds.base import RowRule
 from tickgate.proving.cases import Case, Outcome, judge, read
@@ -36,7 +36,7 @@ def rule_ids(contract: Contract) -> list[str]:
     return [
         *STRUCTURE,
         *rows,
-        *(DEDUP if contract.dedup else ()),
+        *(DEDUP_RULES if contract.dedup else ()),
         *later,
         *([BUDGET] if contract.budget else []),
     ]
@@ -170,7 +170,7 @@ class _Prover:
         contract = self._contract
         alone = replace(
             contract,
-            dedup=None if rules.isdisjoint(DEDUP) else contract.dedup,
+            dedup=None if rules.isdisjoint(DEDUP_RULES) else contract.dedup,
             budget=contract.budget if BUDGET in rules else None,
         )
         return judge(alone, read(contract, case), [rule for rule in self._rules if rule not in rules])
