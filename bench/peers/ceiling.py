@@ -5,7 +5,7 @@ import time
 
 from tickgate.cli.process import tune
 from tickgate.stream.connection import Connection
-from tickgate.stream.site import Options
+from tickgate.stream.options import Options
 
 tune()
 brokers, group, raw, clean, _ = sys.argv[1:]

@@ -18,7 +18,7 @@ from tickgate.contract.topics import with_backfill
 from tickgate.stream.cluster import Cluster
 from tickgate.stream.connection import Connection
 from tickgate.stream.gate import Gate
-from tickgate.stream.site import Options
+from tickgate.stream.options import Options
 
 RULES = BASICS + "dedup: {key: [symbol, trade_id], window: 1s}\nrules: {spike: {jump: price, max: 5%}}\n"
 FIRST = RULES + "fields: {price: {above: 0}, size: {max: 10}, side: {nullable: true}}\n"

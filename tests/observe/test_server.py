@@ -17,7 +17,7 @@ from tickgate.observe.monitor import STUCK_SECONDS, Monitor
 from tickgate.observe.server import MOST_CLIENTS, Address, serving
 from tickgate.stream.connection import Connection
 from tickgate.stream.gate import Gate
-from tickgate.stream.site import Options
+from tickgate.stream.options import Options
 from tickgate.stream.watchers import Watcher
 
 

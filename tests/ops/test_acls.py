@@ -22,8 +22,8 @@ from tickgate.errors import Unreachable
 from tickgate.stream.cluster import Cluster
 from tickgate.stream.connection import Connection
 from tickgate.stream.gate import Gate
+from tickgate.stream.options import Options
 from tickgate.stream.reading import read_all
-from tickgate.stream.site import Options
 from tickgate.subscriber import Trust
 
 pytestmark = pytest.mark.kafka

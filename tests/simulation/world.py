@@ -22,7 +22,7 @@ from tickgate.errors import InputError, Unreachable
 from tickgate.stream import gate as gate_module
 from tickgate.stream import journal, source
 from tickgate.stream.gate import Gate
-from tickgate.stream.site import Options
+from tickgate.stream.options import Options
 from tickgate.stream.watchers import Watcher
 
 CI_SEEDS = range(200)

@@ -10,7 +10,8 @@ from tests.support.broker import Cluster
 from tickgate.demo.tape import generated
 from tickgate.stream.clock import Clock
 from tickgate.stream.connection import Connection
-from tickgate.stream.site import Options, Site
+from tickgate.stream.options import Options
+from tickgate.stream.site import Site
 from tickgate.stream.source import Source
 
 

@@ -7,7 +7,7 @@ from unittest.mock import Mock
 from confluent_kafka import KafkaError, Message, TopicPartition
 
 from tickgate.stream.clock import Clock
-from tickgate.stream.site import Options
+from tickgate.stream.options import Options
 from tickgate.stream.source import Source
 
 

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from tickgate.cli import options
 from tickgate.cli.target import Target, targeted
+from tickgate.stream.options import Options
 
 
 def register(app: typer.Typer) -> None:
@@ -42,8 +43,10 @@ def run(
     ] = None,
     batch_size: Annotated[
         int, Option(min=1, max=500_000, help="The most messages in a transaction.")
-    ] = 40_000,
-    linger: Annotated[str, Option(help="The least time between two batches that are not full.")] = "20ms",
+    ] = Options.batch_size,
+    linger: Annotated[
+        str, Option(help="The least time between two batches that are not full.")
+    ] = f"{Options.linger * 1000:g}ms",
     as_json: options.Json = False,
 ) -> None:
     """Run the gate between a raw topic and its readers."""
@@ -62,7 +65,6 @@ def run(
     from tickgate.stream.gate import Gate
     from tickgate.stream.reload import Reloader
     from tickgate.stream.shadow import Shadow
-    from tickgate.stream.site import Options
     from tickgate.stream.watchers import Watcher
 
     address = Address.parse(listen)

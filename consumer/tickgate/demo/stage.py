@@ -17,8 +17,8 @@ from tickgate.stream.cluster import PATIENCE, Cluster, reaching
 from tickgate.stream.connection import Connection
 from tickgate.stream.feed import Feed
 from tickgate.stream.gate import Gate
+from tickgate.stream.options import Options
 from tickgate.stream.output import Output
-from tickgate.stream.site import Options
 from tickgate.stream.watchers import Watcher
 from tickgate.subscriber import Trust
 

@@ -16,12 +16,13 @@ from tickgate.stream.cluster import DENIED, INVALID, reaching
 from tickgate.stream.commit import Aborted, Committer, Lost
 from tickgate.stream.connection import Connection
 from tickgate.stream.desk import Desk
+from tickgate.stream.options import Options
 from tickgate.stream.output import Output
 from tickgate.stream.partition import Partition, remembers
 from tickgate.stream.pulse import Pulse
 from tickgate.stream.refusals import check_release_rights, denied, refused
 from tickgate.stream.restore import check_partition_count, restore
-from tickgate.stream.site import Options, Site
+from tickgate.stream.site import Site
 from tickgate.stream.source import Source
 from tickgate.stream.succession import Succession
 from tickgate.stream.watchers import Watcher

@@ -13,9 +13,10 @@ from tickgate.stream.clock import Clock
 from tickgate.stream.cluster import DENIED, reaching
 from tickgate.stream.connection import Connection
 from tickgate.stream.journal import Journal
+from tickgate.stream.options import Options
 from tickgate.stream.partition import Partition
 from tickgate.stream.pulse import Pulse
-from tickgate.stream.site import Options, Site
+from tickgate.stream.site import Site
 from tickgate.stream.source import Source
 from tickgate.stream.succession import Succession
 from tickgate.stream.topics import partition_count

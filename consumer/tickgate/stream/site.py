@@ -1,32 +1,16 @@
-"""What a gate is told when it starts, and the clients and contract that its parts share."""
+"""The clients and the contract that a gate's parts share."""
 
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from tickgate.contract.contract import Contract, Topics
 from tickgate.stream.clock import Clock
 from tickgate.stream.cluster import Cluster, Place
 from tickgate.stream.connection import Connection
 from tickgate.stream.intake import Intake
+from tickgate.stream.options import Options
 from tickgate.wire.decode import Decoder
-
-
-@dataclass(frozen=True)
-class Options:
-    group: str | None = None
-    start: Literal["earliest", "latest"] | int = "earliest"
-    """Where a first run starts; a number is a time in milliseconds."""
-    until_caught_up: bool = False
-    backfill: bool = False
-    batch_size: int = 40_000
-    linger: float = 0.02
-    """Seconds after the last batch until which the next waits to fill."""
-    embedded: bool = False
-    """The broker is librdkafka's mock, whose topics cannot be made, inspected or trimmed."""
-    known_schemas: list[Mapping[str, Any]] = field(default_factory=list)
-    """Schemas of the dataset's other versions, which single-object framing may name."""
 
 
 def default_group(topics: Topics) -> str:
