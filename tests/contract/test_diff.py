@@ -206,6 +206,16 @@ def test_a_renamed_rule_is_compatible_unless_it_also_changes(old, make):
     assert not diff(old, make({"rules.jump": GONE, "rules.spike": {"jump": "price", "max": "6%"}})).passed
 
 
+@pytest.mark.parametrize(("keys", "effect"), [({}, "compatible"), ({"one_of": ["a"]}, "tighter")])
+def test_a_new_field_is_compatible_only_if_the_gate_would_take_a_writer_without_it(old, make, keys, effect):
+    cond = {"name": "cond", "type": ["null", "string"], "default": None}
+    new = make(
+        {"fields.cond": {"nullable": True, **keys}}, schema={**TRADE, "fields": [*TRADE["fields"], cond]}
+    )
+    assert effects(diff(export(old), export(new))) == {effect}
+    assert bool(new.why_needed(new.schema.paths["cond"])) == (effect == "tighter")
+
+
 def test_spelling_out_a_default_is_no_change(old, make):
     same = {"rules.jump.action": "quarantine", "rules.jump.per": ["symbol"], "rules.rows.over": "60s"}
     found = diff(

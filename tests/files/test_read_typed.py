@@ -118,6 +118,8 @@ def test_an_unknown_json_key_is_incompatible_only_when_exact(tmp_path):
         (pl.Series([NOON]), "long", "time: x\nfields: {x: {unit: s}}", 1704196800),
         (pl.Series([Decimal("1.50")], dtype=pl.Decimal(9, 2)), MONEY, "", Decimal("1.50")),
         (pl.Series([7], dtype=pl.Int32), "double", "widen: [int->double]", 7.0),
+        (pl.Series([100.1], dtype=pl.Float32), "double", "widen: [float->double]", 100.1),
+        (pl.Series([2**31 - 1], dtype=pl.Int32), "long", "", 2**63 - 1),
         (pl.Series([None]), "double", "", None),
     ],
 )
@@ -132,7 +134,7 @@ def test_another_way_to_store_the_same_values_is_accepted(tmp_path, column, type
     ("column", "type", "cause"),
     [
         (pl.Series(["1.5"]), "double", "has x as string, but the contract has double"),
-        (pl.Series([7], dtype=pl.Int32), "double", "has x as int"),
+        (pl.Series([7], dtype=pl.Int32), "double", "has x as int, but the contract has double; `widen"),
         (pl.Series([1.5], dtype=pl.Float32), "double", "has x as float"),
         (pl.Series([True]), "long", "has x as boolean"),
         (pl.Series([Decimal("1.5")], dtype=pl.Decimal(9, 4)), MONEY, "scale 4"),

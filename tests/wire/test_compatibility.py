@@ -1,6 +1,7 @@
 """Which changes of a writer's schema pass, and which halt."""
 
 import datetime
+import sys
 from decimal import Decimal
 
 import pytest
@@ -76,6 +77,10 @@ def test_a_writers_unit_is_compared_with_the_contracts(read):
         ("long", "int", ["int->long"], 5, 5),
         (array("double"), array("int"), ["int->double"], [5], [5.0]),
         ("double", "float", ["float->double"], 0.5, 0.5),
+        ("double", "float", ["float->double"], 100.1, 100.1),
+        ("double", "float", ["float->double"], 3.4028234663852886e38, sys.float_info.max),
+        ("long", "int", ["int->long"], -(2**31), -(2**63)),
+        (array("double"), array("int"), ["int->double"], [2**31 - 1], [sys.float_info.max]),
         ("bytes", "string", ["string->bytes"], "é", "é".encode()),
         ("string", enum("a"), ["enum->string"], "a", "a"),
         ("long", ["long", "null"], [], None, None),

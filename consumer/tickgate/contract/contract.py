@@ -9,7 +9,8 @@ import polars as pl
 
 from tickgate.contract.kinds.base import Rule
 from tickgate.contract.model import ContractSpec
-from tickgate.contract.schema import Schema
+from tickgate.contract.needs import why_needed
+from tickgate.contract.schema import Field, Schema
 from tickgate.contract.view import View
 
 
@@ -78,3 +79,7 @@ class Contract:
     @property
     def name(self) -> str:
         return f"{self.dataset}@{self.version}"
+
+    def why_needed(self, field: Field) -> str | None:
+        """Why a writer must have this field, or None if its default will do."""
+        return why_needed(field, self.schema, self.spec.model_dump())

@@ -1,6 +1,6 @@
 """What differs between the schemas and the `fields` of two exports."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -10,6 +10,7 @@ from tickgate.contract.avro import parse_schema
 from tickgate.contract.changes import Found, moved, settings
 from tickgate.contract.compare import Compare
 from tickgate.contract.export import Export
+from tickgate.contract.needs import why_needed
 from tickgate.contract.schema import Field, Type
 
 FIELD: Mapping[str, Compare] = {
@@ -34,8 +35,9 @@ _SCHEMA: Mapping[str, Compare] = {
 
 
 def fields(old: Export, new: Export) -> Found:
-    before, after = (_by_path(parse_schema(each["schema"]).fields) for each in (old, new))
-    found = list(_schema(before, after, new))
+    schemas = [parse_schema(each["schema"]) for each in (old, new)]
+    before, after = (_by_path(schema.fields) for schema in schemas)
+    found = list(_schema(before, after, lambda field: why_needed(field, schemas[1], new)))
     names = [_full_name(each["schema"]) for each in (old, new)]
     if names[0] != names[1]:
         found.append(("schema.name", "breaking", moved(*names)))
@@ -52,7 +54,9 @@ def fields(old: Export, new: Export) -> Found:
         yield from _limits(f"fields.{path}.", old["fields"].get(path, {}), new["fields"].get(path, {}))
 
 
-def _schema(before: Mapping[str, Field], after: Mapping[str, Field], new: Export) -> Found:
+def _schema(
+    before: Mapping[str, Field], after: Mapping[str, Field], needed: Callable[[Field], str | None]
+) -> Found:
     for path in {**before, **after}:
         parent = path.rpartition(".")[0].rstrip("[]")
         if parent and not (parent in before and parent in after):
@@ -60,13 +64,14 @@ def _schema(before: Mapping[str, Field], after: Mapping[str, Field], new: Export
         if path not in after:
             yield f"fields.{path}", "breaking", "dropped"
         elif path not in before:
-            field, keys = after[path], new["fields"].get(path, {})
-            free = field.has_default and (field.default is not None or keys.get("nullable"))
-            yield (
-                f"fields.{path}",
-                "compatible" if free else "tighter",
-                "added" + ", and required" * (not free),
-            )
+            if why := needed(after[path]):
+                yield (
+                    f"fields.{path}",
+                    "tighter",
+                    f"added, and required: a writer without it halts the gate, as {why}",
+                )
+            else:
+                yield f"fields.{path}", "compatible", "added"
         elif (was := _type(before[path].type)) != (held := _type(after[path].type)):
             yield f"fields.{path}.type", "breaking", moved(was, held)
         else:

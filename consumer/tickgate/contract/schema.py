@@ -5,9 +5,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+import numpy as np
 import polars as pl
 
 TimeUnit = Literal["ms", "us", "ns"]
+
+EXTREMES: dict[str, tuple[float, float]] = {
+    "int": (-(2**31), 2**31 - 1),
+    "long": (-(2**63), 2**63 - 1),
+    "float": (float(np.finfo(np.float32).min), float(np.finfo(np.float32).max)),
+    "double": (float(np.finfo(np.float64).min), float(np.finfo(np.float64).max)),
+}
+"""Feeds use these for no value."""
 
 _PLAIN: dict[str, pl.DataType] = {
     "boolean": pl.Boolean(),

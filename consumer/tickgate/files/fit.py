@@ -11,11 +11,13 @@ import polars as pl
 
 from tickgate.columns import MISTYPED
 from tickgate.contract.contract import Contract
+from tickgate.contract.model import LOSSLESS
 from tickgate.contract.schema import Field, Type
 from tickgate.files.header import match_names
 from tickgate.files.render import entries
 from tickgate.files.spelling import PER_SECOND, Spelling
-from tickgate.wire.defaults import default_of, why_needed
+from tickgate.wire.defaults import default_of
+from tickgate.wire.widen import widened
 
 
 @dataclass
@@ -39,7 +41,7 @@ class Fit:
         spare = len(names) > len(found) or not found
         lacking = [each for each in fields if each.name not in found]
         self.problems += [
-            f"has no column {each.path}" for each in lacking if spare or why_needed(each, self.contract)
+            f"has no column {each.path}" for each in lacking if spare or self.contract.why_needed(each)
         ]
         if self.contract.compatibility == "exact":
             self.problems += [
@@ -69,6 +71,8 @@ class Fit:
         unit = type.time_unit or self.epochs.get(path)
         if isinstance(dtype, pl.Datetime) and unit and not (dtype.time_zone and _is_local(type)):
             return self._time(given, dtype, wanted, unit)
+        if dtype == pl.Int32 and type.dtype == pl.Int64:
+            return widened(given, "int", type)
         if dtype.is_integer() and (type.dtype.is_integer() or type.time_unit):
             count = given.cast(pl.Int64 if type.time_unit else type.dtype, strict=False)
             return self._exactly(count.is_null() & given.is_not_null(), count, dtype, wanted)
@@ -78,15 +82,18 @@ class Fit:
             length = given.to_physical().abs().cast(pl.String).str.len_bytes()
             return self._exactly(length > digits, given, dtype, wanted)
         # polars and pandas store every integer as a long, so `int->double` covers those that convert exactly.
-        if (
-            "int" if dtype.is_integer() else _avro_name(dtype),
-            type.logical or type.avro,
-        ) in self.contract.widen:
+        change = ("int" if dtype.is_integer() else _avro_name(dtype), type.logical or type.avro)
+        if change in self.contract.widen:
             if type.avro == "bytes":
                 return given.cast(pl.Binary)
+            if dtype in (pl.Int32, pl.Float32):
+                return widened(given, _avro_name(dtype), type)
             wider = given.cast(type.dtype, strict=False)
             return self._exactly(wider.cast(dtype, strict=False).ne_missing(given), wider, dtype, wanted)
-        self.problems.append(f"has {path} as {_avro_name(dtype)}, but the contract has {_describe(type)}")
+        hint = f"; `widen: [{'->'.join(change)}]` accepts that" if "->".join(change) in LOSSLESS else ""
+        self.problems.append(
+            f"has {path} as {_avro_name(dtype)}, but the contract has {_describe(type)}{hint}"
+        )
         return pl.lit(None, type.dtype)
 
     def _exactly(self, lost: pl.Expr, value: pl.Expr, dtype: pl.DataType, wanted: Field) -> pl.Expr:

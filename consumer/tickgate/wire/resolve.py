@@ -8,8 +8,9 @@ import polars as pl
 
 from tickgate.contract.contract import Contract
 from tickgate.contract.schema import Field, Type
-from tickgate.wire.defaults import default_of, why_needed
+from tickgate.wire.defaults import default_of
 from tickgate.wire.nodes import Node
+from tickgate.wire.widen import widened
 
 _SMALL = 256
 """Bytes of a `fixed`, or types of an optional record, that a null may cost in a field that nobody reads."""
@@ -22,7 +23,7 @@ class Incompatible(Exception):
 
 
 class Source(NamedTuple):
-    """Where a contract's field comes from: a column, reshaped if it holds records, or else its default."""
+    """Where a contract's field comes from: a column, reshaped if it holds records or widens, or else its default."""
 
     field: Field
     column: str | None
@@ -54,7 +55,7 @@ def _record(
     sources = []
     for field, own in zip(fields, reader.children, strict=True):
         if (place := places.get(field.name)) is None:
-            if why := f"it may be renamed to {extra}" if free else why_needed(field, contract):
+            if why := f"it may be renamed to {extra}" if free else contract.why_needed(field):
                 raise Incompatible(f"it lacks {field.path}, and {why}")
             sources.append(Source(field, None))
             continue
@@ -79,13 +80,15 @@ def _same_unit(written: str | None, in_schema: str | None, field: Field, contrac
 
 def _type(writer: Node, reader: Node, wanted: Type, path: str, contract: Contract) -> Shape | None:
     writer = writer.value
-    widened = (writer.kind, reader.kind) in contract.widen
+    wider = (writer.kind, reader.kind) in contract.widen
     if (
-        (writer.kind != reader.kind and not widened)
+        (writer.kind != reader.kind and not wider)
         or (writer.logical, writer.size, writer.scale) != (reader.logical, reader.size, reader.scale)
         or writer.precision > reader.precision
     ):
         raise Incompatible(f"{path} is {_name(writer)}, and the contract has {_name(reader)}")
+    if wider and wanted.dtype.is_numeric():
+        return lambda it: widened(it, writer.kind, wanted)
     if wanted.items:
         held = _type(writer.children[0], reader.children[0].value, wanted.items, path, contract)
         if held and writer.kind == "map":

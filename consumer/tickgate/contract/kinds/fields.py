@@ -7,7 +7,6 @@ from decimal import Decimal
 from functools import reduce
 from typing import Any
 
-import numpy as np
 import polars as pl
 import polars.selectors as cs
 
@@ -16,7 +15,7 @@ from tickgate.contract.kinds.base import RowRule
 from tickgate.contract.kinds.builtin import Proof, between
 from tickgate.contract.kinds.field_rule import FieldRule
 from tickgate.contract.model import FieldSpec
-from tickgate.contract.schema import Field, Type
+from tickgate.contract.schema import EXTREMES, Field, Type
 from tickgate.contract.scope import Refused, Scope
 from tickgate.contract.show import cut, sentence, show
 from tickgate.contract.sql import functions, values
@@ -33,12 +32,6 @@ _BOUNDS = {
 }
 _FEW_CHOICES = 5
 _LONG, _SAMPLE = 10_000, 1000
-_EXTREMES: dict[str, tuple[float, float]] = {
-    "int": (-(2**31), 2**31 - 1),
-    "long": (-(2**63), 2**63 - 1),
-    "float": (float(np.finfo(np.float32).min), float(np.finfo(np.float32).max)),
-    "double": (float(np.finfo(np.float64).min), float(np.finfo(np.float64).max)),
-}
 
 
 class FieldRules:
@@ -116,7 +109,7 @@ class FieldRules:
             f"{self._path} is ", show(self._column, self._dtype), ", which feeds use for no value"
         )
         return self._rule(
-            "finite", wild.fill_null(False), seen, between(self._path, *_EXTREMES[self._type.avro])
+            "finite", wild.fill_null(False), seen, between(self._path, *EXTREMES[self._type.avro])
         )
 
     def _limited(self, key: str, limit: Any) -> RowRule:
@@ -219,10 +212,10 @@ def _distinct_keep(name: str, broken: pl.Expr) -> Proof:
 
 
 def _not_finite(expr: pl.Expr, held: Type) -> pl.Expr | None:
-    if held.avro not in _EXTREMES:
+    if held.avro not in EXTREMES:
         return None
     # In polars NaN is greater than every number.
-    return ~(expr.to_physical() if held.logical else expr).is_between(*_EXTREMES[held.avro], closed="none")
+    return ~(expr.to_physical() if held.logical else expr).is_between(*EXTREMES[held.avro], closed="none")
 
 
 def _anywhere(
