@@ -128,6 +128,15 @@ def test_an_ambiguous_value_names_its_line_and_the_fix(tmp_path, type, text, opt
     assert cell(tmp_path, type, text, **answer) == expected
 
 
+def test_a_layout_is_read_as_python_would_or_refused(tmp_path):
+    assert cell(tmp_path, MILLIS, "01/01/1970 00:00:01.12", time_format="%d/%m/%Y %H:%M:%S.%f") == 1120
+    assert cell(tmp_path, MILLIS, "202401021430", time_format="%Y%m%d%H%M%S") == "mistyped"
+    assert cell(tmp_path, MILLIS, "1704205800000", time_format="%d/%m/%Y") == 1704205800000
+    for layout, cause in (("%F %T %Z", "--timezone"), ("%F %T,%f", "%3f")):
+        with pytest.raises(InputError, match=cause):
+            cell(tmp_path, MILLIS, "0", time_format=layout)
+
+
 def test_a_time_without_a_zone_takes_the_given_one(tmp_path):
     assert cell(tmp_path, MILLIS, "2024-01-02 09:30", timezone="America/New_York") == 1704205800000
     assert cell(tmp_path, MILLIS, "2024-11-03 01:30", timezone="America/New_York") == "mistyped"

@@ -166,7 +166,7 @@ class Cells:
         if epoch and not self.spelling.time_format and counts.null_count() == text.null_count():
             return counts
         values = read()
-        if epoch and values.null_count() > text.null_count():
+        if epoch and not self.spelling.compact and values.null_count() > text.null_count():
             values = values.fill_null(spell.integers(only(text, values.is_null()), pl.Int64()))
         if not self.spelling.time_format and values.null_count() > text.null_count():
             fix = "such as --time-format '%d/%m/%Y %H:%M:%S' or '%m/%d/%Y %H:%M:%S'"

@@ -26,7 +26,13 @@ EXTENSIONS: dict[str, Format] = {
     ".json": "jsonl",
 }
 _SIGNATURES: dict[bytes, Format] = {b"PAR1": "parquet", b"Obj\x01": "avro"}
-_FOREIGN = {b"PK\x03\x04": "a zip archive or an Excel workbook", b"\x28\xb5\x2f\xfd": "compressed with zstd"}
+_FOREIGN = {
+    b"PK\x03\x04": "a zip archive or an Excel workbook",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"BZh9": "compressed with bzip2",
+    b"\xfd7zX": "compressed with xz",
+    b"ARROW1": "a Feather or Arrow file",
+}
 
 
 def open_table(source: Source, expected: Collection[str] = ()) -> Table:
@@ -50,11 +56,12 @@ def _format(path: Path) -> Format:
         if path.exists() and not path.is_file():
             raise InputError(f"{path}: is {'a folder' if path.is_dir() else 'a pipe or device'}, not a file")
         with path.open("rb") as file:
-            signature = file.read(4)
-    if signature in _SIGNATURES:
-        return _SIGNATURES[signature]
-    if signature in _FOREIGN:
-        raise InputError(f"{path}: is {_FOREIGN[signature]}; give CSV, Parquet, Avro or JSON Lines")
+            start = file.read(8)
+    if start[:4] in _SIGNATURES:
+        return _SIGNATURES[start[:4]]
+    for signature, what in _FOREIGN.items():
+        if start.startswith(signature):
+            raise InputError(f"{path}: is {what}; give CSV, Parquet, Avro or JSON Lines")
     named = EXTENSIONS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
     if named in ("parquet", "avro"):
         raise InputError(f"{path}: does not start as {named.capitalize()} files do")

@@ -1,5 +1,6 @@
 """How numbers and times are spelled as text. A spelling gives the exact value or null, never a near one."""
 
+import re
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -38,11 +39,27 @@ class Spelling:
             raise InputError(
                 f"--timezone: {self.timezone!r} is not a zone such as America/New_York"
             ) from None
+        if "%Z" in self.layout:
+            raise InputError("--time-format: %Z cannot be read; write the name out, and give --timezone")
+        if "%f" in self.layout:
+            raise InputError(
+                "--time-format: write a fraction of a second as .%f, or by its digits: %3f, %6f or %9f"
+            )
         try:
-            if self.time_format:
-                pl.Series(["0"]).str.to_datetime(self.time_format, strict=False)
+            if self.layout:
+                pl.Series(["0"]).str.to_datetime(self.layout, strict=False)
         except pl.exceptions.PolarsError as error:
             raise InputError(f"--time-format: {str(error).splitlines()[0]}") from None
+
+    @property
+    def layout(self) -> str:
+        """For polars, whose `%f` counts nanoseconds where Python's is a fraction."""
+        return (self.time_format or "").replace(".%f", "%.f")
+
+    @property
+    def compact(self) -> bool:
+        """Times in the layout are all digits, so one that does not fit it would pass for an epoch count."""
+        return bool(re.fullmatch(r"(%\d?[YymdjHMSf])+", self.layout))
 
 
 def integers(text: pl.Series, dtype: pl.DataType) -> pl.Series:
@@ -83,12 +100,10 @@ def times(text: pl.Series, unit: str, local: bool, spelling: Spelling) -> tuple[
     """Times as a count of `unit` since the epoch, and whether any of them named no zone."""
     text = text.alias("text")
     if spelling.time_format:
-        given = text.str.to_datetime(spelling.time_format, time_unit="us", strict=False)
+        given = text.str.to_datetime(spelling.layout, time_unit="us", strict=False)
         zone = "Z" if getattr(given.dtype, "time_zone", None) else ""
         # Only microseconds reach every year, and only nanoseconds keep every digit.
-        fraction = text.str.to_datetime(spelling.time_format, time_unit="ns", strict=False).dt.to_string(
-            "%.9f"
-        )
+        fraction = text.str.to_datetime(spelling.layout, time_unit="ns", strict=False).dt.to_string("%.9f")
         text = (given.dt.to_string("%Y-%m-%dT%H:%M:%S") + fraction + zone).fill_null(text)
     parts = text.str.extract_groups(_ISO).struct.unnest()
     digits = len(str(PER_SECOND[unit])) - 1
