@@ -31,6 +31,8 @@ _COMPARISONS: dict[type, values.Binary] = {
     exp.NullSafeNEQ: pl.Expr.ne_missing,
 }
 _ORDERINGS = (exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between, exp.Least, exp.Greatest)
+_ABSORBING = (exp.Coalesce, exp.Is, exp.NullSafeEQ, exp.NullSafeNEQ, exp.Case, exp.If)
+"""These may have a value though an input has none."""
 _SECONDS = {"day": "86400", "hour": "3600", "minute": "60", "second": "1"}
 _SECONDS |= {"millisecond": "1e-3", "microsecond": "1e-6", "nanosecond": "1e-9"}
 
@@ -48,12 +50,17 @@ class Compiler:
         self.reads: list[str] = []
         self.spelled: list[str] = []
         """Those that it puts in order letter by letter."""
+        self._lacks: list[pl.Expr] = []
 
     def compile(self, sql: str) -> Value:
         if sql in self._columns:  # even a field that is called `select`
             return self._column(sql)
         if len(sql) > MAX_LENGTH:
             raise Misfit(f"an expression may have at most {MAX_LENGTH:,} characters")
+        if "--" in re.sub(r"""'[^']*'|"[^"]*\"""", "", sql):
+            raise Misfit(
+                "YAML may join lines, and `--` would then hide the rest: write a comment as /* ... */"
+            )
         try:
             return self._value(sqlglot.parse_one(sql, read="postgres"))
         except sqlglot.errors.SqlglotError as error:
@@ -66,14 +73,11 @@ class Compiler:
             raise Misfit("the expression is nested too deeply") from None
 
     def lacks_input(self, start: int = 0) -> pl.Expr:
-        """Whether any column that was read, from the `start`th on, has no value."""
-        names = dict.fromkeys(self.reads[start:])
-        return reduce(
-            operator.or_, [no_value(name, self._columns[name]) for name in names] or [pl.lit(False)]
-        )
+        """Whether an input, from the `start`th on, has no value, and the expression does not make up for it."""
+        return pl.any_horizontal(self._lacks[start:] or [pl.lit(False)])
 
     def _value(self, node: exp.Expr) -> Value:
-        build, start = self._builder(node), len(self.reads)
+        build, start, inputs = self._builder(node), len(self.reads), len(self._lacks)
         try:
             value = build()
         except _Placed:
@@ -84,6 +88,8 @@ class Compiler:
             raise _Placed("the expression is too involved: split it into several rules")
         if value.kind == "text" and isinstance(node.parent, _ORDERINGS):
             self.spelled += self.reads[start:]
+        if isinstance(node, _ABSORBING):
+            self._lacks[inputs:] = [value.expr.is_null() & self.lacks_input(inputs)]
         return value
 
     def _builder(self, node: exp.Expr) -> Callable[[], Value]:
@@ -106,6 +112,7 @@ class Compiler:
                 raise _Placed(f"'{name}' needs a reference table, and the contract names none")
             raise _Placed(f"unknown field '{name}'{nearest(name, self._columns)}")
         self.reads.append(name)
+        self._lacks.append(no_value(name, self._columns[name]))
         return values.column(pl.col(name), self._columns[name])
 
     def _on_column(self, node: exp.Column | exp.Dot) -> Value:
@@ -188,11 +195,13 @@ class Compiler:
     def _choose(self, tests: list[exp.Expr], results: list[exp.Expr], default: exp.Expr | None) -> Value:
         arms = []
         for test in tests:
-            start = len(self.reads)
+            start = len(self._lacks)
             truth = self._truth(test)
             # A test that could not be worked out must not fall through to a branch that passes.
             arms.append((truth, truth.is_null() & ~self.lacks_input(start)))
         *choices, last = values.alike([self._value(node) for node in [*results, default or exp.Null()]])
+        if default is None and last.kind == "boolean":
+            raise Misfit("says nothing of the other ticks: add ELSE TRUE or ELSE FALSE")
         chosen = last.expr
         for (truth, failed), choice in zip(reversed(arms), reversed(choices), strict=True):
             chosen = pl.when(truth).then(choice.expr).when(~failed).then(chosen)

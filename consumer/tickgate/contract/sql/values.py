@@ -4,6 +4,7 @@ Integers, decimals, times and spans are all whole numbers with a scale, so they 
 """
 
 import operator
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -89,8 +90,12 @@ def moment(written: str, kind: Kind = "time") -> Value:
         raise Misfit(
             f"'{written}' is not a time: write it as in 2024-08-08 or 2024-08-08T09:30:00Z"
         ) from None
-    since = at.replace(tzinfo=at.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
-    return number(Decimal(since // timedelta(microseconds=1)).scaleb(-6), kind)
+    if at.tzinfo and kind == "local time":
+        raise Misfit(f"the field is a local time, so write '{written}' by its clock, with no offset")
+    since = at.replace(tzinfo=at.tzinfo or UTC, microsecond=0) - datetime.fromtimestamp(0, UTC)
+    # Python stops at microseconds.
+    fraction = Decimal(f"0.{digits[1]}") if (digits := re.search(r"[.,]([0-9]+)", written)) else 0
+    return number(_EXACT.add(since // timedelta(seconds=1), fraction), kind)
 
 
 def need(value: Value, *kinds: Kind) -> Value:
