@@ -137,6 +137,8 @@ def test_the_command_exits_1_when_the_engine_misses_a_rule(tmp_path, monkeypatch
         ("{aggregate: avg(price), min: -5}", "never_fails"),
         ("{aggregate: max(price), max: -5}", "never_passes"),
         ("{aggregate: sum(size), min: 5, max: 50, over: 10 ticks}", "proved"),
+        ("{aggregate: sum(size), min: 5, max: 50, over: 1m}", "proved"),
+        ("{aggregate: sum(size), min: 500, over: 1m, during: XNYS}", "proved"),
         ("{aggregate: std(returns(price)), min: 0.001, max: 0.01}", "proved"),
         ("{check: price > -1, mostly: 90%}", "never_fails"),
         ("{psi: size, max: 50, baseline: size.json}", "never_fails"),

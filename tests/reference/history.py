@@ -52,6 +52,8 @@ def jump(rule, group, value):
     # The level before this tick, which a hold that it trips will remember.
     group["level"] = level = group.get("passed")
     if middle is not None and far(rule, value, middle, limit):
+        if not group.get("broke") and far(rule, level, middle, limit):
+            group["level"] = group["passed"] = middle
         group["broke"] = True
         return "broken"
     shifted = group.get("broke") and level is not None and far(rule, value, level, limit)
@@ -76,7 +78,8 @@ class Windows:
         over = rule.keys["over"]
         self.count = int(over.split()[0]) if over.endswith("ticks") else None
         self.length = None if self.count or over == "slice" else millis(over)
-        default = 1 if over == "slice" else min(30, self.count or 30)
+        self.adds_up = self.length and (rule.kind == "rows" or "sum" in rule.keys.get("aggregate", ""))
+        default = 1 if over == "slice" or self.adds_up else min(30, self.count or 30)
         self.least = 0 if rule.kind == "rows" else rule.keys.get("min_ticks", default)
 
     def clock_moves(self, before, clock):
@@ -114,13 +117,13 @@ class Windows:
 
     def _broken(self, group):
         kind, keys, ticks = self.rule.kind, self.rule.keys, group["ticks"]
+        low = keys.get("rows", keys).get("min", -math.inf)
+        if self.adds_up:
+            start = group["window"] * self.length
+            times = [*range(start, start + self.length, 1000), start + self.length - 1]
+            if group["first"] or ("during" in keys and not all(within(keys["during"], t) for t in times)):
+                low = -math.inf
         if kind == "rows":
-            low = keys["rows"].get("min", 0)
-            if self.length:
-                start = group["window"] * self.length
-                times = [*range(start, start + self.length, 1000), start + self.length - 1]
-                if group["first"] or ("during" in keys and not all(within(keys["during"], t) for t in times)):
-                    low = 0
             return not low <= len(ticks) <= keys["rows"].get("max", math.inf)
         if kind == "null_rate":
             return sum(tick[keys["null_rate"]] is None for tick in ticks) / len(ticks) > share(keys["max"])
@@ -130,4 +133,4 @@ class Windows:
         function, field = keys["aggregate"].rstrip(")").split("(")
         figure = {"sum": sum, "avg": statistics.fmean, "min": min, "max": max}[function]
         value = figure([tick[field] for tick in ticks])
-        return not keys.get("min", -math.inf) <= value <= keys.get("max", math.inf)
+        return not low <= value <= keys.get("max", math.inf)

@@ -34,7 +34,7 @@ __all__ = ["build", "from_document", "in_own_words", "load", "with_backfill"]
 MAX_SCHEMA_BYTES = 2**20
 
 _RESERVED = {
-    *("budget", "time.future", "time.epoch", "reference.unknown"),
+    *("budget", "dedup", "time.future", "time.epoch", "reference.unknown"),
     *columns.DEDUP_RULES,
     *(columns.UNDECODABLE, columns.INCOMPATIBLE, columns.NEWER_VERSION, columns.BROKEN_STREAM),
 }

@@ -35,6 +35,7 @@ class Reference:
         table = table.hstack([table[name].alias(other) for name, other in plain.items()])
         table = table.select(pl.all().name.prefix("ref."))
         self.dtypes: Mapping[str, pl.DataType] = table.schema
+        self.empty = {column.name for column in table if not column.count()}
         known = table.with_columns(pl.lit(True).alias(KNOWN))
         self._table = pl.concat([known, table.clear(1).with_columns(pl.lit(False).alias(KNOWN))]).rechunk()
 

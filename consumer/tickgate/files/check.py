@@ -72,7 +72,7 @@ def check(
                 progress(batch.ticks[OFFSET][-1], batch.done)
         run.finish()
         outputs.finish()
-    report.notes = [note for file in files for note in file.notes()]
+    report.notes = [note for file in files for note in file.notes()] + report.notes
     return report
 
 
@@ -101,6 +101,9 @@ class _Run:
             self._judge(joined([each.ticks for each in self._waiting]))
         self._report.events += self._engine.finish(self._report.rows + 1)
         self._report.not_run = dict(self._engine.not_run())
+        for rule, windows in self._engine.mind.live.windows.items():
+            if ticks := windows.unjudged():
+                self._report.notes.append(f"{rule}: the input ends with {ticks}")
         self._report.violations = dict(
             sorted(self._report.violations.items(), key=lambda each: (-each[1], each[0]))
         )

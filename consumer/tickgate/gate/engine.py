@@ -15,6 +15,7 @@ from tickgate.gate.breaker import Breaker, Breakers, State
 from tickgate.gate.dedup import Memory
 from tickgate.gate.holds import Claim, Cover
 from tickgate.gate.mind import BUDGET, Mind
+from tickgate.gate.not_run import NO_TICK
 from tickgate.gate.saved import Saved
 from tickgate.gate.sifter import Sifter
 from tickgate.gate.slices import MAX_MESSAGES, slice_edges
@@ -59,6 +60,7 @@ class Engine:
         if self._notes.get("fingerprint") != contract.fingerprint:
             self._notes["fingerprint"] = contract.fingerprint
             self._store.notes("deprecated").clear()
+            self._notes.pop("unseen", None)
             mind.skips.clear()
         if self._notes.setdefault("data_version", contract.data_version) != contract.data_version:
             self._notes.update(data_version=contract.data_version, meaning_since=self._notes.get("next", 0))
@@ -171,9 +173,10 @@ class Engine:
         if self._notes.get("echoes", 0) >= _ECHOES or self._notes.get("only_echoes"):
             echo = "the Kafka timestamp only repeats event time; name an ingest_time field"
             reasons.update({rule.id: echo for rule in self.sifter.rules if isinstance(rule, Freshness)})
-        reasons.update(
-            {rule: why for rule, windows in self.mind.live.windows.items() if (why := windows.not_run())}
-        )
+        for rule_id, windows in self.mind.live.windows.items():
+            if why := windows.not_run(self._recorded):
+                reasons[rule_id] = why
+        reasons = dict.fromkeys(self._notes.get("unseen", ()), NO_TICK) | reasons | self.sifter.starved
         rules = self.sifter.rules
         reasons.update({rule.id: why for rule in rules if (why := rule.forestalled(rules))})
         if forgotten := self.mind.census.forgotten:
@@ -208,6 +211,11 @@ class Engine:
         """What is worth knowing about judged ticks, though it changes no verdict."""
         if len(batch):
             self._notes["next"] = int(batch.offsets[-1]) + 1
+        if (unseen := self._notes.get("unseen")) != [] and not batch.faulty.all():
+            # `when`, `during` or a null may keep every tick from a rule.
+            asked = sorted(batch.sees) if unseen is None else unseen
+            if (still := [name for name in asked if not len(batch.seen_by(name, ~batch.faulty))]) != unseen:
+                self._notes["unseen"] = still
         if DEPRECATED in batch.view.columns:
             told = self._store.notes("deprecated")
             declared = batch.view[DEPRECATED]

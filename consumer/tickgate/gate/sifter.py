@@ -7,7 +7,7 @@ import polars as pl
 
 from tickgate.columns import FAULT, INGEST, OFFSET, STAMP, TIME
 from tickgate.contract.contract import Contract
-from tickgate.contract.kinds.base import RowRule, StreamRule
+from tickgate.contract.kinds.base import RowRule, Rule, StreamRule
 from tickgate.contract.kinds.silence import Silence
 from tickgate.contract.kinds.window import WindowRule
 from tickgate.gate.batch import DEDUP, Batch
@@ -28,6 +28,8 @@ class Sifter:
         self.without = without
         """The rules that are not run, and why."""
         self.rules = [rule for rule in contract.rules if rule.id not in without]
+        self.starved = _starved(contract, self.rules)
+        """The rules that read a column of the reference table which has no value, and which."""
         self._groupings = {contract.symbol, *(rule.per for rule in self.rules)} - {()}
         self._fields = contract.schema.dtypes.names()
         self._row_rules = [
@@ -104,6 +106,18 @@ class Sifter:
         }
         compared = (view[name] for name in dedup.compared if name not in dedup.key)
         return {**keys, "digest": digest(compared, len(view))}
+
+
+def _starved(contract: Contract, rules: list[Rule]) -> dict[str, str]:
+    if not (reference := contract.view.reference) or not reference.empty:
+        return {}
+    read = {r.id: r.broken for r in rules if isinstance(r, RowRule)}
+    read |= {r.id: r.value for r in rules if isinstance(r, StreamRule | WindowRule)}
+    return {
+        rule: f"{', '.join(empty)} has no value for any symbol"
+        for rule, expr in read.items()
+        if (empty := sorted(reference.empty.intersection(expr.meta.root_names())))
+    }
 
 
 def _stamps(milliseconds: pl.Series) -> Ints:

@@ -49,6 +49,8 @@ class Cuts:
     firsts: Bools | None = None
     """Whether each is its group's first window of time."""
     gaps: Gaps | None = None
+    behind: Bools | None = None
+    """In `order`, the ticks that count in a window more than one after their own."""
     commit: Callable[[], None] = lambda: None
 
 
@@ -86,8 +88,8 @@ def by_time(sight: Sight, size: int, table: Table, with_gaps: bool) -> Cuts:
     memory = table.get(runs.ids)
     phase = memory["phase"]
     settled = end <= start and ((phase == _FIRST) | (phase == _LATER)).all()
-    if settled and (own <= np.repeat(memory["window"], runs.sizes)).all():
-        return Cuts(runs.ids, runs.sizes, runs.order, NONE, NONE, NONE)
+    if settled and (own <= (window := np.repeat(memory["window"], runs.sizes))).all():
+        return Cuts(runs.ids, runs.sizes, runs.order, NONE, NONE, NONE, behind=own < window - 1)
 
     rows = rows[runs.order]
     carried = np.where(phase == _UNSEEN, own[runs.first], np.where(phase == _EMPTY, start, memory["window"]))
@@ -130,6 +132,7 @@ def by_time(sight: Sight, size: int, table: Table, with_gaps: bool) -> Cuts:
         gaps=Gaps(runs.group[moved], before[moved] + ~empty[moved], window[moved], row)
         if with_gaps
         else None,
+        behind=(own < window - 1)[~is_mark],
         commit=lambda: table.put(
             runs.ids[changed], {"phase": new_phase[changed], "window": new_window[changed]}
         ),

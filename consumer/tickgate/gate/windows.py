@@ -13,31 +13,17 @@ from tickgate.contract.kinds.window import Cells, WindowRule, count_ticks
 from tickgate.gate.figures import Figures
 from tickgate.gate.finding import Finding, Sight
 from tickgate.gate.not_run import NO_TICK
+from tickgate.gate.returns import Returns
 from tickgate.gate.store import Store, Table
+from tickgate.gate.stragglers import Stragglers
 from tickgate.gate.window_cuts import CLOCK_CELLS, NONE, Cuts, by_count, by_slice, by_time, join_small
 from tickgate.gate.window_gaps import stretches, wholly_inside
-from tickgate.runs import Array, Bools, Floats, Ints, Runs
+from tickgate.runs import Array, Bools, Floats, Ints
 
 _COUNTS = {"ticks": Cell("int64"), "values": Cell("int64"), "first": Cell("int64"), "last": Cell("int64")}
 NOTHING = Finding(NONE, NONE, np.zeros(0, np.bool_), lambda index: "")
 _NAMED = 5
 _UNKNOWN = -2
-
-
-class Returns:
-    """Turns prices into their changes since the same symbol's previous tick."""
-
-    def __init__(self, store: Store, name: str) -> None:
-        self.table = store.table(name, {"price": Cell("float64", math.nan)})
-
-    def of(self, symbols: Ints, prices: Floats) -> tuple[Floats, Callable[[], None]]:
-        """The changes, and what makes these prices remembered."""
-        runs = Runs(symbols)
-        prices = np.where(np.isfinite(prices), prices, np.nan)[runs.order]
-        changes = np.empty(len(prices))
-        with np.errstate(all="ignore"):
-            changes[runs.order] = prices / runs.previous(prices, self.table.get(runs.ids)["price"]) - 1
-        return changes, lambda: self.table.put(runs.ids, {"price": prices[runs.last]})
 
 
 @dataclass(frozen=True)
@@ -66,6 +52,7 @@ class Windows:
         self._clock = store.table(f"{name}:clock", CLOCK_CELLS)
         self._judged = store.table(f"{name}:judged", {"ever": Cell("bool")})
         self._lacking = store.table(f"{name}:lacking", {"baseline": Cell("bool")})
+        self._stragglers = Stragglers(store, f"{name}:behind")
         self._returns = Returns(store, f"{name}:returns") if rule.returns else None
         self._baseline_rows = Table({"row": Cell("int64", _UNKNOWN)})
 
@@ -75,7 +62,7 @@ class Windows:
         if not len(cuts.groups):
             return NOTHING
         values, remember = self._values(sight)
-        commits = [cuts.commit, remember]
+        commits = [cuts.commit, remember, self._stragglers.count(cuts)]
         baselines = self._baselines(cuts.groups)
         if self.rule.bins and (baselines < 0).any():
             lacking = cuts.groups[(baselines < 0) & ~self._lacking.get(cuts.groups)["baseline"]]
@@ -96,7 +83,7 @@ class Windows:
         return replace(finding, commit=commit)
 
     def forget(self, groups: Ints) -> None:
-        for table in (self._open, self._clock, self._lacking, self._baseline_rows):
+        for table in (self._open, self._clock, self._lacking, self._baseline_rows, self._stragglers.table):
             table.reset(groups)
         self.figures.forget(groups)
 
@@ -104,7 +91,7 @@ class Windows:
         if self._returns:
             self._returns.table.reset(symbols)
 
-    def not_run(self) -> str | None:
+    def not_run(self, recorded: bool = True) -> str | None:
         """Why the rule has judged nothing, or which groups it cannot judge."""
         if not self._open.size:
             return NO_TICK
@@ -118,11 +105,27 @@ class Windows:
                 f"no {window} has closed{'' if self.rule.counts_ticks else ' with values to judge'}"
             )
         lacking = np.flatnonzero(self._lacking.get(np.arange(self._lacking.size))["baseline"])
-        if count := len(lacking):
-            names = ", ".join(sorted(self._label(group) for group in lacking.tolist())[:_NAMED])
-            more = f" and {count - _NAMED} more" if count > _NAMED else ""
-            faults.append(f"no baseline for {count} group{'' if count == 1 else 's'}: {names}{more}")
+        if len(lacking):
+            faults.append(f"no baseline for {self._named(lacking)}")
+        if len(behind := self._stragglers.groups(ever=recorded)):
+            faults.append(
+                "ticks far behind the latest event time, which may be wrong, share one window "
+                f"for {self._named(behind)}"
+            )
         return "; ".join(faults) or None
+
+    def unjudged(self) -> str | None:
+        """The ticks of windows that are still open, once others have been judged."""
+        ticks = self._open.get(np.arange(self._open.size))["ticks"]
+        if not (self._judged.size and ticks.any()):
+            return None
+        groups = self._named(np.flatnonzero(ticks))
+        return f"{count_ticks(int(ticks.sum()))} unjudged, in the open windows of {groups}"
+
+    def _named(self, groups: Ints) -> str:
+        count, names = len(groups), sorted(map(self._label, groups.tolist()))[:_NAMED]
+        more = f" and {count - _NAMED} more" if count > _NAMED else ""
+        return f"{count} group{'' if count == 1 else 's'}: {', '.join(names)}{more}"
 
     def _values(self, sight: Sight) -> tuple[Floats, Callable[[], None]]:
         """What the figure is of, and what remembers it for the next batch."""
@@ -188,6 +191,8 @@ class Windows:
         numbers = np.zeros_like(judged) if cuts.numbers is None else cuts.numbers[judged]
         closed = {name: cell[places] for name, cell in cells.items()}
         whole = np.ones(len(judged), np.bool_)
+        if self.rule.adds_up and cuts.firsts is not None:
+            whole = wholly_inside(self.rule.during, numbers, self.rule.over.size) & ~cuts.firsts[judged]
         return self._with_empty(
             _Closed(cuts.groups[owners], cuts.rows[judged], closed, numbers, whole), cuts
         ), remember
@@ -216,7 +221,7 @@ class Windows:
 
     def _with_empty(self, closed: _Closed, cuts: Cuts) -> _Closed:
         """For a rule that counts ticks in time, which joins no windows."""
-        if cuts.gaps is None or cuts.firsts is None:
+        if cuts.gaps is None:
             return closed
         hours, size = self.rule.during, self.rule.over.size
         gaps, starts = stretches(cuts.gaps, hours if self.rule.low > 0 else None, size)
@@ -226,8 +231,7 @@ class Windows:
             name: np.concatenate([closed.cells[name], cell]) for name, cell in self._blank(len(gaps)).items()
         }
         numbers = np.concatenate([closed.numbers, starts])
-        whole = wholly_inside(hours, numbers, size)
-        whole[: len(cuts.firsts)] &= ~cuts.firsts
+        whole = np.concatenate([closed.whole, wholly_inside(hours, starts, size)])
         return _Closed(groups, rows, cells, numbers, whole)[np.lexsort((numbers, groups))]
 
     def _finding(self, closed: _Closed) -> Finding:

@@ -12,9 +12,9 @@ from pydantic import Field
 from tickgate.contract import compare
 from tickgate.contract.compare import Compare
 from tickgate.contract.fixtures.fixture import MOST_TICKS, Demand, Fixture, Needs, Remark, Tick
-from tickgate.contract.fixtures.windows import closed, differing
+from tickgate.contract.fixtures.windows import closed, differing, second
 from tickgate.contract.kinds.base import Cell
-from tickgate.contract.kinds.window import Cells, SampleSettings, WindowRule, split_call
+from tickgate.contract.kinds.window import MIN_TICKS, Cells, SampleSettings, WindowRule, split_call
 from tickgate.contract.refusal import Refused, nearest
 from tickgate.contract.scope import Scope
 from tickgate.runs import Bools, Floats, Ints
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 Bound = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 
+_ROUNDING = 2.0**-52
 _CELLS: dict[str, dict[str, Cell]] = {
     "count": {},
     "sum": {"sum": Cell("float64")},
@@ -45,8 +46,9 @@ class Aggregate(WindowRule):
     settings_type = AggregateSettings
 
     def __init__(self, rule_id: str, settings: AggregateSettings, scope: Scope) -> None:
-        super().__init__(rule_id, settings, scope)
         call = split_call(settings.aggregate)
+        self.adds_up = call is not None and call[0] in ("count", "sum")
+        super().__init__(rule_id, settings, scope)
         if call is None:
             raise Refused(
                 "aggregate", f"write one of {', '.join(_CELLS)} around an expression, as in avg(size)"
@@ -102,6 +104,9 @@ class Aggregate(WindowRule):
             figure = cells["sum"] / count
         else:
             figure = count if self.function == "count" else cells[self.function]
+        for limit in filter(math.isfinite, (self.low, self.high)) if "sum" in self.cells else ():
+            # Each addition rounds, so that ten times 0.1 is less than 1.
+            figure = np.where(np.abs(figure - limit) <= abs(limit) * _ROUNDING * count, limit, figure)
         return figure
 
     def explain(self, figure: float, window: str) -> str:
@@ -132,7 +137,10 @@ class Aggregate(WindowRule):
             "too_high": [each for each in samples if each[0] > self.high],
         }
         for name, group in groups.items():
-            tries = closed(bench, self, [ticks for _, ticks in group[:3]], count)
+            fillings = [ticks for _, ticks in group[:3]]
+            tries = closed(bench, self, fillings, count)
+            if name == "too_low" and self.adds_up and self.over.unit == "time":
+                tries = chain(*(second(bench, self, ticks, count) for ticks in fillings))
             yield Fixture(
                 name, name != "passes", chain(self._mixed(bench, count), tries) if name == "passes" else tries
             )
@@ -162,7 +170,9 @@ class Aggregate(WindowRule):
 
     def _samples(self, bench: "Bench") -> tuple[int, list[tuple[float, list[Tick]]]]:
         """A window's size, and in ascending order the figures of windows that go round one or two ticks."""
-        count = self.sample_size(bench, 3 if self.returns else 2)
+        count = self.sample_size(
+            bench, MIN_TICKS if self.adds_up and self.over.unit == "time" else 3 if self.returns else 2
+        )
         if not (anchor := bench.anchor(self, self.value)) or count >= MOST_TICKS:
             return count, []
         limits = [limit for limit in (self.low, self.high) if math.isfinite(limit)]

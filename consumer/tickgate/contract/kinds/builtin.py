@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 Proof = Callable[[pl.DataFrame], bool]
 
 EARLIEST = 365 * DAY
+LATEST = 84_006 * DAY
+"""The year 2200. A time in too fine a unit is past it, and ingest time cannot show that if it has changed too."""
 
 
 class Builtin(RowRule):
@@ -73,6 +75,11 @@ def time_rules(scope: Scope) -> list[RowRule]:
     )
     hint = ": has its unit changed?"
     future = sentence(seen, ", over 1m ahead of ", against, ", ", show_time(present), hint)
+    clocks = {scope.time: TIME} | ({scope.ingest_time: INGEST} if scope.ingest_time else {})
+    for name, column in reversed(clocks.items()):
+        beyond = (pl.col(column) >= LATEST).fill_null(False)
+        told = sentence(f"{name} is ", show(pl.col(name), scope.columns[name]), ", after 2199", hint)
+        ahead, future = ahead | beyond, pl.when(beyond).then(told).otherwise(future)
     early, epoch = (pl.col(TIME) < EARLIEST).fill_null(False), sentence(seen, ", before 1971", hint)
     return [
         Builtin("time.future", scope, ahead, future, True, _none_ahead),
@@ -84,8 +91,9 @@ def _none_ahead(view: pl.DataFrame) -> bool:
     time, ingest = view.get_column(TIME), view.get_column(INGEST)
     if time.has_nulls() or ingest.has_nulls():
         return False
+    arrivals = ingest.to_numpy()
     # A difference that wraps round gives a greater time, so it can only spoil the proof.
-    return bool((time.to_numpy() - MINUTE <= ingest.to_numpy()).all())
+    return bool(arrivals.max(initial=0) < LATEST - MINUTE and (time.to_numpy() - MINUTE <= arrivals).all())
 
 
 def reference_rule(scope: Scope) -> RowRule:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import polars as pl
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from tickgate.contract import compare
 from tickgate.contract.compare import Compare
@@ -23,11 +23,16 @@ _NEEDS = 3
 _SLACK = 1 + 1e-9
 
 
+def _count(written: object) -> object:
+    """Windows spell it `21 ticks`."""
+    return written.removesuffix("ticks").strip() if isinstance(written, str) else written
+
+
 class JumpSettings(GroupedSettings):
     jump: str
     max: Percent
     at_least: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
-    over: Annotated[int, Field(ge=_NEEDS, le=201)] = 11
+    over: Annotated[int, Field(ge=_NEEDS, le=201), BeforeValidator(_count)] = 11
     hold_over: Percent = 0.4
 
 
@@ -72,11 +77,14 @@ class Jump(StreamRule):
         if not broken.any() and not memory["rejecting"].any():
             return Reading(broken, str, {"recent": recent, "level": values[runs.last]})
 
-        passed = runs.latest(~broken)
-        level = np.where(passed >= 0, values[passed], memory["level"][runs.run])
-        shifted = (
-            ~broken & runs.previous(broken, memory["rejecting"]) & self._far(values, level, self.settings.max)
+        # A group's first ticks pass unjudged, so the one before a reject may be as far off as the reject.
+        rejecting = runs.previous(broken, memory["rejecting"])
+        astray = (
+            broken & ~rejecting & self._far(runs.previous(values, memory["level"]), median, self.settings.max)
         )
+        passed, levels = runs.latest(~broken | astray), np.where(astray, median, values)
+        level = np.where(astray, median, np.where(passed >= 0, levels[passed], memory["level"][runs.run]))
+        shifted = ~broken & rejecting & self._far(values, level, self.settings.max)
         return Reading(
             broken,
             lambda at: self._explain(values[at], median[at] if broken[at] else level[at], not broken[at]),

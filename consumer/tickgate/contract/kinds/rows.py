@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tickgate.contract import compare
 from tickgate.contract.compare import Compare
-from tickgate.contract.fixtures.fixture import MOST_TICKS, Fixture, Needs, Remark, Tick
-from tickgate.contract.fixtures.windows import closed
+from tickgate.contract.fixtures.fixture import MOST_TICKS, Fixture, Needs, Remark
+from tickgate.contract.fixtures.windows import closed, second
 from tickgate.contract.kinds.window import Cells, WindowRule, WindowSettings, count_ticks
 from tickgate.contract.refusal import Refused
 from tickgate.contract.scope import Scope
@@ -37,7 +37,7 @@ class RowsSettings(WindowSettings):
 class Rows(WindowRule):
     key = "rows"
     settings_type = RowsSettings
-    counts_ticks = True
+    counts_ticks = adds_up = True
 
     def __init__(self, rule_id: str, settings: RowsSettings, scope: Scope) -> None:
         super().__init__(rule_id, settings, scope)
@@ -77,8 +77,8 @@ class Rows(WindowRule):
         if self.high < 1 and self.over.unit == "slice":
             yield Remark("never_passes", "every slice has a tick")
         if self.low > 0 and self.over.unit == "time":
-            yield Fixture("passes", False, self._second_window(bench, tick, int(self.low)))
-            yield Fixture("too_few", True, self._second_window(bench, tick, int(self.low) - 1))
+            yield Fixture("passes", False, second(bench, self, [tick], int(self.low)))
+            yield Fixture("too_few", True, second(bench, self, [tick], int(self.low) - 1))
         else:
             yield Fixture(
                 "passes", False, closed(bench, self, [[tick]], int(min(max(self.low, 1), self.high)))
@@ -89,19 +89,3 @@ class Rows(WindowRule):
             if self.high + 1 >= MOST_TICKS:
                 yield Remark("no_fixture", f"it takes over {MOST_TICKS:,} ticks to pass its max")
             yield Fixture("too_many", True, closed(bench, self, [[tick]], int(self.high) + 1))
-
-    def _second_window(self, bench: "Bench", tick: Tick | None, count: int) -> Iterator[pl.DataFrame]:
-        """`min` spares a group's first window, so one tick comes before the window and one after."""
-        if tick is None or count >= MOST_TICKS:
-            return
-        start, size, unit = bench.time(tick), self.over.size, bench.series.unit
-        first = (start // size + 1) * size
-        whole = not self.during or np.diff(self.during.elapsed(np.array([first, first + size])))[0] == size
-        if whole and size % unit == 0:
-            inside = np.arange(count) * (size // max(count, 1)) // unit * unit
-            yield from bench.series.of([tick], rule=self, after=np.r_[-unit, inside, size] + first - start)
-            # For a window that is longer than a session.
-            opening, closing = (bench.series.opening(edge, self) for edge in (first, first + size))
-            inside = opening + np.arange(count) * bench.series.step
-            if (inside < first + size).all() and closing < first + 2 * size:
-                yield from bench.series.of([tick], rule=self, after=np.r_[start, inside, closing] - start)

@@ -90,7 +90,9 @@ class WindowRule(Rule, ABC):
 
     default_action = "hold"
     counts_ticks: ClassVar[bool] = False
-    """The figure is the window's size, so empty windows are judged, and `low` spares incomplete ones."""
+    """The figure is the window's size, so empty windows are judged."""
+    adds_up: bool = False
+    """The figure grows with a window of time, so none joins the next by default, and `low` spares incomplete ones."""
 
     value: pl.Expr
     """Float64. A value that is not finite counts as null."""
@@ -115,7 +117,11 @@ class WindowRule(Rule, ABC):
             scope.need_time("over")
         self.min_ticks = 1
         if isinstance(settings, SampleSettings):
-            usual = {"ticks": min(MIN_TICKS, self.over.size), "time": MIN_TICKS, "slice": 1}
+            usual = {
+                "ticks": min(MIN_TICKS, self.over.size),
+                "time": 1 if self.adds_up else MIN_TICKS,
+                "slice": 1,
+            }
             self.min_ticks = settings.min_ticks or usual[self.over.unit]
 
     @property
