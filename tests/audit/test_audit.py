@@ -1,6 +1,7 @@
 """`audit` on an eventful honest run, and on copies of it with one fault each."""
 
 import json
+import time
 import uuid
 from dataclasses import replace
 from datetime import datetime
@@ -216,6 +217,15 @@ def test_a_range_passes_with_the_earlier_memory_unproved(story, topics):
     }
     assert earlier["checks"]["outcomes"]["checked"] + later["checks"]["outcomes"]["checked"] == 4319
     assert set(statuses(audited(story, until=10**18)).values()) == {"unproved"}
+
+
+def test_a_range_in_which_the_gate_wrote_nothing_still_shows_what_another_producer_did(story, topics):
+    since = time.time_ns()
+    assert audited(story, since=since)["findings"] == []
+    last = topics["clean"][-1]
+    topics["clean"].append(replace(last, offset=10**9))
+    findings = audited(story, copied(story, topics), since=since)["findings"]
+    assert [(f["fault"], f["partition"]) for f in findings] == [("extra", last.partition)]
 
 
 @pytest.mark.parametrize(

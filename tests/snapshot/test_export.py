@@ -197,6 +197,9 @@ def test_a_new_data_version_leaves_the_old_clean_topic_out(versioned, tmp_path):
     data.rewrite(f"{FIRST}data_version: 2\ntopics: {{clean: {data.name}.cents}}\n", "2.0.0")
     data.send([trade("A", 2)])
     catch_up(data)
+    for scope in ({"until": (T0 + 2) * MS}, {"since": T0 * MS}):
+        with pytest.raises(InputError, match=f"export {old.name} for those"):
+            exported(data, tmp_path / "out", **scope)
     for contract, trade_id in ((old, 1), (data.contract, 2)):
         assert ticks_of(exported(data, tmp_path / "out", contract))["trade_id"].to_list() == [trade_id]
         summary = audited(data, contract)

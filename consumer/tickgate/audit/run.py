@@ -44,6 +44,9 @@ def audit(
 
             ledger = Ledger(cut, number, wanted, damaged)
             census.repartitioned |= bool(ledger.oldest and ledger.oldest.partitions != cut.raw_partitions)
+            if ledger.first is None and ledger.oldest and until is None:
+                # The gate wrote nothing here in the range, but another producer may have.
+                ledger.first, ledger.last = ledger.newest + 1, ledger.newest
             if ledger.first is not None or ledger.oldest is None:
                 _Walk(Inquiry(cut, number, ledger, versions, census, report)).run(progress)
         census.finish()

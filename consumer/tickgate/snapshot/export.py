@@ -49,10 +49,7 @@ def export(
             draft, folder = Draft(Path(scratch), contract, scope), Path(scratch, "snapshot")
             folder.mkdir()
             try:
-                for number in cut.numbers:
-                    for crop in Harvest(cut, number, versions, scope).crops():
-                        draft.add(crop)
-                        progress(draft.rows, number / len(cut.numbers))
+                _gather(cut, versions, scope, draft, progress)
                 manifest = draft.write(folder / TICKS)
             except pl.exceptions.PolarsError as error:
                 raise InputError(f"{out}: cannot be written: {str(error).splitlines()[0]}") from error
@@ -66,6 +63,23 @@ def export(
                 f"{path} exists, and {problem}. It was left as it is: move it away, and export again"
             )
     return Snapshot(path, manifest, new)
+
+
+def _gather(
+    cut: Cut, versions: Versions, scope: Scope, draft: Draft, progress: Callable[[int, float], None]
+) -> None:
+    elsewhere = None
+    for number in cut.numbers:
+        harvest = Harvest(cut, number, versions, scope)
+        for crop in harvest.crops():
+            draft.add(crop)
+            progress(draft.rows, number / len(cut.numbers))
+        elsewhere = harvest.elsewhere or elsewhere
+    if elsewhere and (scope.by_event_time or not draft.rows):
+        raise InputError(
+            f"ticks of this range went to {elsewhere.clean_topic}, not {cut.topics.clean}, and a snapshot "
+            f"never mixes two: export {elsewhere.contract} for those, or narrow the range"
+        )
 
 
 def content_hash(path: Path) -> str:

@@ -36,6 +36,8 @@ class Harvest:
     def __init__(self, cut: Cut, number: int, versions: Versions, scope: Scope) -> None:
         self._cut, self._number, self._versions, self._scope = cut, number, versions, scope
         self._clean = f"{cut.topics.clean}/{number}"
+        self.elsewhere: Entry | None = None
+        """An entry in scope whose ticks went to another clean topic."""
         self._ledger = Ledger(cut, number, self._wanted, self._damaged)
 
     def crops(self) -> Iterator[Crop]:
@@ -70,7 +72,10 @@ class Harvest:
             for line in ledger.lines():
                 if line.offset > ledger.last:
                     break
-                if line.entry.clean_topic != ledger.clean_topic or not self._scope.takes_from(line.entry):
+                if not self._scope.takes_from(line.entry):
+                    continue
+                if line.entry.clean_topic != ledger.clean_topic:
+                    self.elsewhere = line.entry
                     continue
                 if number is None or number > line.before["clean"]:
                     self._expired(line)
@@ -93,6 +98,8 @@ class Harvest:
         oldest, since = self._ledger.oldest, self._scope.since
         if self._ledger.complete or (oldest and since and oldest.clock and since > oldest.clock):
             return
+        if oldest and oldest.clock is None and self._versions.given.time:
+            return  # No tick had passed by then.
         after = f": give a --since of {iso(oldest.clock + 10**6)} or later" if oldest and oldest.clock else ""
         raise InputError(
             f"{self._cut.topics.ledger}/{self._number} has lost its first entries, "
