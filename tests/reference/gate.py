@@ -7,7 +7,7 @@ from itertools import pairwise
 from tests.reference import history
 from tests.reference.hearing import Halt, Hearing, Lane
 from tests.reference.memory import Memory
-from tests.reference.terms import Rule, Terms, label
+from tests.reference.terms import STREAM, WINDOW, Rule, Terms, label
 
 
 @dataclass
@@ -33,6 +33,8 @@ class Gate:
         self.clean, self.events = [], []
         self.clean_expired = False
         """Whether a release finds that clean no longer reaches back to its ticks."""
+        self.next, self.since = 0, {}
+        """By stream rule, and for dedup's key, the offset at which it last changed."""
         self.now = 0
         """The wall clock, which only `silence` reads."""
 
@@ -50,6 +52,7 @@ class Gate:
                 self.memory, self.live, self.damage = state
                 self._halt((*halt.args, part[0]["offset"]))
                 break
+        self.next = cases[-1].tick["offset"] + 1 if cases else self.next
         return cases
 
     def _halt(self, halt):
@@ -114,7 +117,7 @@ class Gate:
             hold.rules += [rule] * (rule not in hold.rules)
             hold.start = min(start, hold.start)
             if level is not None:
-                hold.levels.setdefault(rule, level)
+                hold.levels.setdefault(self.terms.by_id[rule].measure(self.terms.symbol), level)
             self._move(hold, hold.state)
 
     def _move(self, hold, state):
@@ -202,15 +205,16 @@ class Gate:
         """An operator's command. `accept`, `replay` and `retry` begin a release."""
         allowed = ("held",) if verb == "reopen" else ("held", "parked")
         holds = [hold for hold in holds if hold.state in allowed]
+        holds = [hold for hold in holds if verb != "replay" or mute_until or not self._still_failing(hold)]
         late, lane = all(hold.state == "parked" for hold in holds), Lane()
         for hold in holds:
             if hold.state == "held" and hold.per == self.terms.symbol:
                 self.budgets.pop(hold.group, None)
-            for rule, (level, shifted) in self._levels(hold):
+            for rule, (level, shifted) in self._levels(hold, STREAM):
                 lane.of(rule)[hold.group] = history.at_level(rule, level, shifted)
-                if hold.state == "held" and verb == "discard":
+                if (rule.kind, hold.state, verb) == ("jump", "held", "discard"):
                     self.live.of(rule)[hold.group] = history.at_level(rule, level)
-                if hold.state == "held" and verb == "reopen":
+                if (rule.kind, hold.state, verb) == ("jump", "held", "reopen"):
                     self.live.of(rule).pop(hold.group, None)
             if mute_until:
                 self.mutes.update({(rule, hold.group): (hold.per, mute_until) for rule in hold.rules})
@@ -219,16 +223,22 @@ class Gate:
         if verb == "retry" or (holds and verb in ("accept", "replay")):
             self.release = {"id": name, "verb": verb, "holds": holds, "late": late, "lane": lane}
 
-    def _levels(self, hold):
-        rules = [(self.terms.by_id.get(name), level) for name, level in hold.levels.items()]
-        return [
-            (rule, level) for rule, level in rules if rule and (rule.kind, rule.per) == ("jump", hold.per)
-        ]
+    def _levels(self, hold, kinds):
+        named = [(rule, rule.measure(self.terms.symbol)) for rule in self.terms.of(kinds)]
+        return [(rule, hold.levels[name]) for rule, name in named if name in hold.levels]
+
+    def _still_failing(self, hold):
+        for rule, (figure, _) in self._levels(hold, WINDOW):
+            low, high = history.bounds(rule)
+            spared = rule.action == "alert" or self.muted(rule.id, hold.per, hold.group)
+            if rule.keys["over"] != "slice" and not spared and not low <= figure <= high:
+                return True
+        return False
 
     def rehear(self, ticks):
         """The cases of ticks that come back from quarantine."""
         verb = self.release["verb"]
-        lane = self.release["lane"] if verb == "replay" else self.live
+        lane = self.live if verb == "accept" else self.release["lane"]
         runs = [[ticks[0]]]
         for before, tick in pairwise(ticks):
             if verb != "replay" or tick["offset"] < before["offset"]:
@@ -249,6 +259,11 @@ class Gate:
         self.terms = new
         if spec != old.spec:
             self.skips = set()
+        for rule in new.of(STREAM):
+            if rule.id not in old.by_id or old.by_id[rule.id].demands != rule.demands:
+                self.since[rule.id] = self.next
+        if (old.key, (old.dedup or {}).get("when")) != (new.key, (new.dedup or {}).get("when")):
+            self.since["dedup"] = self.next
         if (old.key, old.symbol) != (new.key, new.symbol):
             if new.dedup and not old.dedup and self.live.clock:
                 self.memory.floor_of_all = max(self.live.clock, self.memory.floor_of_all or 0)

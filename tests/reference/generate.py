@@ -58,6 +58,7 @@ def rule(random, name, sliced):
         "volume": {"rows": [{"max": 4}, {"min": 1, "max": 9}, {"min": 2}]},
         "sided": {"null_rate": ["side"], "max": ["30%", "50%"]},
         "usual": {"aggregate": ["avg(size)", "max(size)"], "max": [3.1, 8]},
+        "total": {"aggregate": ["sum(size)"], "min": [None, 4], "max": [12, 30]},
         "most": {"check": ["size <> 3"], "mostly": ["50%"]},
     }[name]
     overs = ["2s", "5s", "20s"] + ["slice"] * 2 * sliced
@@ -79,6 +80,7 @@ RULES = [
     "volume",
     "sided",
     "usual",
+    "total",
     "most",
 ]
 

@@ -128,14 +128,22 @@ class Hearing:
         if self.kind == "retry":
             if rule.kind in ("ordered", "sequence"):
                 return rule, rule.id in tick["earlier"], None
-            groups = {group: dict(groups.get(group, {}))}
-            if rule.kind == "jump" and history.median(groups[group]) is None:
-                seen = history.stream(rule, groups, tick)
-                return seen and (rule, rule.id in tick["earlier"], None)
+            known = self.gate.live.of(rule).get(group, {})
+            own, groups = groups, {group: dict(known)}
+            if rule.kind == "jump" and rule.id in tick["earlier"]:
+                changed = tick["offset"] < self.gate.since.get(rule.id, 0)
+                if history.median(known) is None or not (
+                    changed or tick["offset"] in known.get("led_to_shift", ())
+                ):
+                    return history.stream(rule, groups, tick) and (rule, True, None)
+            elif rule.kind == "jump" and history.median(known) is None:
+                if (found := history.stream(rule, own, tick)) == "leap":
+                    own[group]["leapt"] = True
+                return found and (rule, found == "broken" or "leapt" in own[group], None)
         found = history.stream(rule, groups, tick)
         if found is None:
             return None
-        level = groups[group].get("level") if rule.kind == "jump" else None
+        level = groups.get(group, {}).get("level")
         if found in ("kept", "broken") or self.kind == "retry":
             return rule, found in ("broken", "leap"), None if level is None else (level, False)
         if found == "leap" and self.action(rule, group) != "alert":
@@ -145,8 +153,8 @@ class Hearing:
         return None
 
     def _judged(self, windows, verdicts):
-        for group, broken in verdicts:
-            self._acts(windows.rule, group, broken)
+        for verdict in verdicts:
+            self._acts(windows.rule, *verdict)
 
     def _acts(self, rule, group, broken, level=None):
         """Does what the rule's action says. Returns whether it rejects the tick."""

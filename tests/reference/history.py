@@ -20,10 +20,10 @@ def stream(rule, groups, tick):
         return None
     group = groups.setdefault(label(rule.per, tick), {})
     if rule.kind == "jump":
-        return jump(rule, group, value)
-    before, group["last"] = group.get("last"), value
+        return jump(rule, group, value, tick["offset"])
+    before, group["last"], group["level"] = group.get("last"), value, tick["offset"]
     if before is None:
-        return "kept"
+        return "broken" if group.get("broke_at") == tick["offset"] else "kept"
     return "broken" if (value < before if rule.kind == "ordered" else value != before + 1) else "kept"
 
 
@@ -46,7 +46,7 @@ def median(group):
     return statistics.median(values) if len(values) >= 3 else None
 
 
-def jump(rule, group, value):
+def jump(rule, group, value, offset):
     limit, middle = share(rule.keys["max"]), median(group)
     group["values"] = [*group.get("values", []), value][-rule.keys.get("over", 11) :]
     # The level before this tick, which a hold that it trips will remember.
@@ -54,24 +54,29 @@ def jump(rule, group, value):
     if middle is not None and far(rule, value, middle, limit):
         if not group.get("broke") and far(rule, level, middle, limit):
             group["level"] = group["passed"] = middle
+        if not group.get("broke"):
+            group["rejects_from"] = offset
         group["broke"] = True
         return "broken"
     shifted = group.get("broke") and level is not None and far(rule, value, level, limit)
     group.update(passed=value, broke=False)
     if not shifted:
         return "kept"
+    group["led_to_shift"] = range(group.get("rejects_from", offset), offset)
     return "leap" if far(rule, value, level, share(rule.keys.get("hold_over", "40%"))) else "shift"
 
 
 def at_level(rule, level, shifted=False):
     """A jump history that has seen nothing but this level; or one whose next tick may be a shift from it."""
+    if rule.kind != "jump":
+        return {"broke_at": level}
     if shifted:
         return {"values": [], "passed": level, "broke": True}
     return {"values": [level] * rule.keys.get("over", 11), "passed": level, "broke": False}
 
 
 class Windows:
-    """One window rule. Each method returns the windows that it judged, as (group, broken)."""
+    """One window rule. Each method returns the windows that it judged, as (group, broken, (figure, False))."""
 
     def __init__(self, rule, groups):
         self.rule, self.groups = rule, groups
@@ -108,29 +113,39 @@ class Windows:
         return [each for name, group in self.groups.items() if group["own"] for each in self._close(name)]
 
     def _close(self, name):
-        group, broken = self.groups[name], None
+        group, judged = self.groups[name], []
         if len(group["ticks"]) >= self.least:
-            broken = self._broken(group)
+            figure, (low, high) = self._figure(group["ticks"]), bounds(self.rule)
+            judged = [(name, figure > high or (figure < low and self._whole(group)), (figure, False))]
             group["ticks"] = []
         group.update(window=group["window"] + 1, first=False, own=0)
-        return [] if broken is None else [(name, broken)]
+        return judged
 
-    def _broken(self, group):
-        kind, keys, ticks = self.rule.kind, self.rule.keys, group["ticks"]
-        low = keys.get("rows", keys).get("min", -math.inf)
-        if self.adds_up:
-            start = group["window"] * self.length
-            times = [*range(start, start + self.length, 1000), start + self.length - 1]
-            if group["first"] or ("during" in keys and not all(within(keys["during"], t) for t in times)):
-                low = -math.inf
+    def _whole(self, group):
+        if not self.adds_up:
+            return True
+        start, hours = group["window"] * self.length, self.rule.keys.get("during")
+        times = [*range(start, start + self.length, 1000), start + self.length - 1]
+        return not group["first"] and (not hours or all(within(hours, time) for time in times))
+
+    def _figure(self, ticks):
+        kind, keys = self.rule.kind, self.rule.keys
         if kind == "rows":
-            return not low <= len(ticks) <= keys["rows"].get("max", math.inf)
+            return len(ticks)
         if kind == "null_rate":
-            return sum(tick[keys["null_rate"]] is None for tick in ticks) / len(ticks) > share(keys["max"])
+            return sum(tick[keys["null_rate"]] is None for tick in ticks) / len(ticks)
         if kind == "mostly":
-            kept = sum(SQL[keys["check"]](tick) is not False for tick in ticks)
-            return kept / len(ticks) < share(keys["mostly"])
+            return sum(SQL[keys["check"]](tick) is not False for tick in ticks) / len(ticks)
         function, field = keys["aggregate"].rstrip(")").split("(")
         figure = {"sum": sum, "avg": statistics.fmean, "min": min, "max": max}[function]
-        value = figure([tick[field] for tick in ticks])
-        return not low <= value <= keys.get("max", math.inf)
+        return figure([tick[field] for tick in ticks])
+
+
+def bounds(rule):
+    """Of a window rule's figure."""
+    if rule.kind == "null_rate":
+        return 0, share(rule.keys["max"])
+    if rule.kind == "mostly":
+        return share(rule.keys["mostly"]), 1
+    limits = rule.keys.get("rows", rule.keys)
+    return limits.get("min", -math.inf), limits.get("max", math.inf)

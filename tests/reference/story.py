@@ -220,6 +220,7 @@ class Story:
             and self._selected(tick)
             and tick["earlier"][0] != "dedup.duplicate"
             and bool(self.slow.terms.dedup or not tick["earlier"][0].startswith("dedup."))
+            and (tick["earlier"][0] != "dedup.conflict" or tick["offset"] < self.slow.since.get("dedup", 0))
             for tick in ticks
         ]
         assert self.fast.chooses(ticks) == wanted

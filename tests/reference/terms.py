@@ -74,6 +74,16 @@ class Rule:
             self.keys.get("check"),
         ]
 
+    def measure(self, symbol):
+        """What a level or a figure that a hold keeps is of."""
+        return repr(
+            [self.basis, symbol] if self.kind in WINDOW else [self.kind, self.keys.get(self.kind), self.per]
+        )
+
+    @property
+    def demands(self):
+        return {key: value for key, value in self.keys.items() if key != "action"}
+
 
 class Terms:
     def __init__(self, spec):

@@ -79,7 +79,7 @@ def _move_breakers(mind: Mind, trial: Trial, alerts: bool, signal: str, facts: d
             mind.alerts.resolve(trip.party.id, subject["group"], "the rule holds again", until=offset)
             continue
         detail = dict(trip.finding.detail(trip.at))
-        level = detail.pop("level", None)
+        level = detail.pop("level", detail.get("figure"))
         origin = None if level is None else (level, not trip.finding.broken[trip.at])
         # A window that the clock closed was not closed by a tick of its own group.
         seen = {
@@ -96,8 +96,8 @@ def _move_breakers(mind: Mind, trial: Trial, alerts: bool, signal: str, facts: d
 def hold(
     mind: Mind, party: Party, claim: Claim, signal: str, origin: tuple[float, bool] | None, **facts: Any
 ) -> None:
-    """Open the claim's hold, or add the rule to it. `origin` is the level before, and whether it shifted."""
-    levels = {} if origin is None else {party.id: origin}
+    """Open the claim's hold, or add the rule to it. `origin` is the level or figure to keep, and whether it shifted."""
+    levels = {} if origin is None else {mind.measures[party.id]: origin}
     known = mind.holds.by_serial.get(claim.serial)
     if known is None:
         mind.holds.move(

@@ -1,4 +1,4 @@
-"""A set of stream and window histories. Live ticks have one; a replay has its own, so no tick counts twice."""
+"""A set of stream and window histories. Live ticks have one; a release has its own, so no tick counts twice."""
 
 import hashlib
 import json
@@ -53,6 +53,13 @@ class Lane:
     @clock.setter
     def clock(self, time: int) -> None:
         self._notes[self.name] = time
+
+
+def measure(rule: Rule, symbol: tuple[str, ...]) -> str | None:
+    """Names what a hold keeps of a rule, so that this outlasts the rule's name and limits."""
+    if isinstance(rule, StreamRule):
+        return json.dumps([rule.key, rule.subject, rule.per])
+    return _basis(rule, symbol) if isinstance(rule, WindowRule) else None
 
 
 def _basis(rule: StreamRule | WindowRule | Silence, symbol: tuple[str, ...]) -> str:

@@ -1,18 +1,20 @@
 """One partition's memory under one contract: what a trial reads, and a commit changes."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from tickgate.contract.kinds.base import Action, RowRule, Rule
+from tickgate.contract.kinds.base import Action, RowRule, Rule, StreamRule
 from tickgate.contract.kinds.window import WindowRule
 from tickgate.gate.alerts import Alerts
-from tickgate.gate.breaker import Breakers, State
+from tickgate.gate.batch import DEDUP
+from tickgate.gate.breaker import Breaker, Breakers, State
 from tickgate.gate.budget import Spending
 from tickgate.gate.census import Census
 from tickgate.gate.dedup import Memory
 from tickgate.gate.holds import Holds, Per
-from tickgate.gate.lane import Lane
+from tickgate.gate.lane import Lane, measure
 from tickgate.gate.sifter import Sifter
 from tickgate.gate.store import Store
 from tickgate.gate.tally import Party, Terms
@@ -35,6 +37,8 @@ class Mind:
             rule.id: Party(rule.id, rule.owner, rule.per, at) for at, rule in enumerate(sifter.rules)
         }
         self.parties[BUDGET] = Party(BUDGET, contract.owners["rules"], contract.symbol, len(sifter.rules))
+        self.measures = {rule.id: measure(rule, contract.symbol) for rule in sifter.rules}
+        self._note_changes()
         store.groups(())[""]  # The partition as a whole is group 0.
         self.live = Lane("live", store, sifter.rules, contract.symbol)
         self.holds = Holds(store, breakers, contract)
@@ -55,6 +59,30 @@ class Mind:
         self.census = Census(
             store, {contract.symbol, *(rule.per for rule in sifter.rules)}, bool(contract.slice)
         )
+
+    def since(self, rule_id: str) -> int:
+        """The offset from which a stream rule, or dedup's key, has been as it is."""
+        return int(self.store.notes("since")[rule_id][1])
+
+    def levels(self, hold: Breaker) -> Iterator[tuple[Rule, float, bool]]:
+        """What a hold has kept for the present rules: a level or a window's figure, and whether it shifted."""
+        per = self.holds.claim(hold).per
+        for rule_id, name in self.measures.items():
+            if name in hold["_levels"] and self.rules[rule_id].per == per:
+                level, shifted = hold["_levels"][name]
+                yield self.rules[rule_id], level, shifted
+
+    def _note_changes(self) -> None:
+        notes, dedup = self.store.notes("since"), self.contract.spec.dedup
+        terms = {
+            rule.id: rule.settings.model_dump_json(exclude={"action", "owner", "description"})
+            for rule in self.rules.values()
+            if isinstance(rule, StreamRule)
+        } | ({DEDUP: dedup.model_dump_json(include={"key", "when"})} if dedup else {})
+        for name in [name for name in notes if notes[name][0] != terms.get(name)]:
+            del notes[name]
+        for name, text in terms.items():
+            notes.setdefault(name, [text, self.store.notes("engine").get("next", 0)])
 
     def expect_strangers(self, time: int) -> None:
         """Symbols may have moved here from partitions whose clocks had come to this time."""

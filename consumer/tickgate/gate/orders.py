@@ -6,6 +6,8 @@ import numpy as np
 
 from tickgate.columns import UNDECODABLE
 from tickgate.commands import Command
+from tickgate.contract.kinds.jump import Jump
+from tickgate.contract.kinds.window import WindowRule
 from tickgate.gate.breaker import Breaker, State
 from tickgate.gate.engine import Engine
 from tickgate.gate.mind import Mind
@@ -26,6 +28,9 @@ def obey(engine: Engine, command: Command, now: int) -> Answer | None:
     signal = command.command
     known = [target for target in dict.fromkeys(command.targets) if mind.breakers.allows(target, signal)]
     refused = {target: _why_not(mind, target, signal) for target in set(command.targets) - set(known)}
+    if signal == "replay" and not command.mute:
+        refused |= {target: why for target in known if (why := _still_failing(mind, target))}
+        known = [target for target in known if target not in refused]
     answer: Answer = {"done": known, "refused": refused}
     said = {"resolution": signal, "by": command.by, "why": command.why}
     if signal == "resume":
@@ -60,17 +65,35 @@ def _why_not(mind: Mind, target: str, signal: str) -> str:
     return f"it is {breaker['state']}, and {signal} does not apply" if breaker else "it is not open"
 
 
+def _still_failing(mind: Mind, target: str) -> str | None:
+    """No tick waits for its window, so a replay would land a window's worth before such a rule could object."""
+    hold = mind.breakers.get(target)
+    assert hold
+    for rule, figure, _ in mind.levels(hold):
+        if not isinstance(rule, WindowRule) or rule.over.unit == "slice" or rule.action == "alert":
+            continue
+        muted = mind.muted(rule.id)
+        if not rule.low <= figure <= rule.high and (
+            muted is None or mind.holds.claim(hold).group not in muted
+        ):
+            return (
+                f"the window that opened it still breaks {rule.id}, and a replay would land ticks before "
+                "the next one is judged. Change the contract, or accept or discard them"
+            )
+    return None
+
+
 def _reset(mind: Mind, hold: Breaker, signal: str) -> None:
     claim = mind.holds.claim(hold)
     if mind.budget and claim.per == mind.contract.symbol:
         mind.budget.clear(claim.group)
     group = np.array([claim.group])
-    for rule, (level, _) in hold["_levels"].items():
-        history = mind.live.histories.get(rule)
-        if history is None or history.rule.per != claim.per:
+    for rule, level, _ in mind.levels(hold):
+        if not isinstance(rule, Jump):
             continue
         # The history has followed the held ticks. After a discard it must not vouch for more of the same.
+        table = mind.live.histories[rule.id].table
         if signal == "discard":
-            history.table.put(group, history.rule.return_to(level, at_once=False))
+            table.put(group, rule.return_to(level, at_once=False))
         elif signal == "reopen":
-            history.table.reset(group)
+            table.reset(group)

@@ -10,7 +10,7 @@ import polars as pl
 from tickgate.columns import BROKEN_STREAM
 from tickgate.commands import Command, Selection
 from tickgate.gate import court
-from tickgate.gate.batch import Batch
+from tickgate.gate.batch import DEDUP, Batch
 from tickgate.gate.breaker import Breaker, State
 from tickgate.gate.dedup import keyed_by_symbol
 from tickgate.gate.holds import Cover, Per
@@ -40,7 +40,7 @@ class Release:
         self._places: tuple[int, dict[tuple[Per, int], Breaker]] = (-1, {})
         """The holds born parked, by group, as they were at that serial number."""
         self._lane = mind.live
-        if self.command.command == _REPLAY:
+        if self.command.command != "accept":
             self._lane = Lane(_REPLAY, mind.store, mind.sifter.rules, mind.contract.symbol)
 
     @staticmethod
@@ -56,11 +56,11 @@ class Release:
             return
         lane.clock = NEVER
         for hold in holds:
-            for rule, (level, shifted) in hold["_levels"].items():
-                history, claim = lane.histories.get(rule), mind.holds.claim(hold)
-                if history and history.rule.per == claim.per:
+            group = np.array([mind.holds.claim(hold).group])
+            for rule, level, shifted in mind.levels(hold):
+                if history := lane.histories.get(rule.id):
                     # A shift is judged by its first tick. A spike needs a median to be far from.
-                    history.table.put(np.array([claim.group]), history.rule.return_to(level, at_once=shifted))
+                    history.table.put(group, history.rule.return_to(level, at_once=shifted))
 
     @property
     def remaining(self) -> int:
@@ -130,6 +130,10 @@ class Release:
         barred = ["dedup.duplicate", *(() if contract.dedup else ("dedup.conflict", "dedup.late"))]
         barred += [] if contract.pinned else [BROKEN_STREAM]
         chosen &= ~earlier.list.first().is_in(barred).to_numpy()
+        if contract.dedup:
+            # Its key has landed, which clean cannot show if the two differ in their time.
+            conflict = (earlier.list.first() == "dedup.conflict").to_numpy()
+            chosen &= ~conflict | (batch.offsets < self._mind.since(DEDUP))
         rows = np.flatnonzero(chosen)
         chosen[:] = False
         chosen[rows[np.unique(batch.offsets[rows], return_index=True)[1]]] = True

@@ -88,7 +88,7 @@ class Stages:
                 runs = self._arrange(rule.per, rows)
                 rows = runs.order if len(rows) == len(batch) else rows[runs.order]
                 if rule.id in lane.histories:
-                    finding = lane.histories[rule.id].judge(rows, runs, batch.values[rule.id])
+                    finding = lane.histories[rule.id].judge(rows, runs, batch)
                 elif now is None:
                     finding = lane.vigils[rule.id].replay(rows, runs, batch.ingest)
                 else:
@@ -96,7 +96,7 @@ class Stages:
                 tally.add(mind.parties[rule.id], finding, self._terms(rule))
         return tally
 
-    def streams_late(self, among: Bools, earlier: pl.Series) -> Tally:
+    def streams_late(self, lane: Lane, among: Bools, earlier: pl.Series) -> Tally:
         """For ticks from quarantine. `earlier` lists the rules that each broke then."""
         batch, mind = self._batch, self._mind
         tally = Tally(len(batch))
@@ -104,7 +104,14 @@ class Stages:
             rule: StreamRule = history.rule
             if len(rows := batch.seen_by(rule.id, among)):
                 broke = earlier.list.contains(rule.id).to_numpy()[rows]
-                finding = history.judge_late(rows, self.groups(rule.per)[rows], batch.values[rule.id], broke)
+                finding = history.judge_late(
+                    rows,
+                    self.groups(rule.per)[rows],
+                    batch,
+                    broke,
+                    mind.since(rule.id),
+                    lane.histories[rule.id],
+                )
                 tally.add(mind.parties[rule.id], finding, self._terms(rule))
         return tally
 

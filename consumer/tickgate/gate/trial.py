@@ -117,7 +117,7 @@ class Trial:
         self._passed = self._sound & (self._dedup == NEW)
         self._stream = self._window = Tally(len(self.batch))
         if hearing.earlier is not None:
-            self._stream = stages.streams_late(self._passed, hearing.earlier)
+            self._stream = stages.streams_late(hearing.lane, self._passed, hearing.earlier)
         elif hearing.kind != "accept":
             self._stream = stages.streams(hearing.lane, self._passed, hearing.now, listen=self._live)
             flowing = self._passed & ~self._stream.rejected

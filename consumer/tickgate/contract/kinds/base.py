@@ -14,12 +14,13 @@ from tickgate.contract.compare import Compare
 from tickgate.contract.fixtures.fixture import Demand, Fixture, Needs, Remark, Tick, constants_in
 from tickgate.contract.hours import Hours, HoursSpec
 from tickgate.contract.scope import Scope
-from tickgate.runs import Array, Bools, Floats, Runs
+from tickgate.runs import Array, Bools, Ints, Runs
 
 if TYPE_CHECKING:
     from tickgate.contract.fixtures.bench import Bench
 
 Action = Literal["quarantine", "hold", "halt", "alert"]
+IN_ITS_PLACE = "it broke this rule in its place in the log"
 
 
 class Settings(BaseModel):
@@ -180,8 +181,8 @@ class Reading:
     """Ticks that pass, yet show that the group has moved: an alert."""
     upset: Bools | None = None
     """Those shifted so far that the group is held."""
-    level: Floats | None = None
-    """Where the group stood before each tick, for a hold to return to."""
+    level: Array | None = None
+    """For each tick, what a hold that it opens must keep for `return_to`."""
 
 
 class StreamRule(Rule, ABC):
@@ -192,6 +193,8 @@ class StreamRule(Rule, ABC):
     cells: Mapping[str, Cell]
     basis: Any
     """JSON that changes when the cells no longer mean the same, `when`, `per` and `during` apart."""
+    subject: str = ""
+    """What `value` is of, as the contract writes it."""
 
     needs_its_place: bool = False
     """A tick can be judged only next to the one before it, and so not again from quarantine."""
@@ -200,10 +203,14 @@ class StreamRule(Rule, ABC):
         """For each group, whether enough is remembered to judge a tick by."""
         return True
 
+    def outgrown(self, memory: Mapping[str, Array], offsets: Ints) -> Bools | bool:
+        """For ticks that it rejected, whether what the rule has seen since may overturn that."""
+        return True
+
     def return_to(self, level: float, at_once: bool) -> Mapping[str, float]:
         """Cells that put a group back at a `Reading.level`. With `at_once`, it judges the next tick."""
         return {}
 
     @abstractmethod
-    def read(self, runs: Runs, values: Array, memory: Mapping[str, Array]) -> Reading:
+    def read(self, runs: Runs, values: Array, offsets: Ints, memory: Mapping[str, Array]) -> Reading:
         """Judge values in run order, given one row of each cell per run. Changes nothing."""

@@ -13,7 +13,7 @@ from tickgate.contract.kinds.base import GroupedSettings, Reading, StreamRule
 from tickgate.contract.scope import Refused, Scope
 from tickgate.contract.units import Duration, show_duration
 from tickgate.contract.view import NANOSECONDS
-from tickgate.runs import Array, Runs
+from tickgate.runs import Array, Ints, Runs
 
 if TYPE_CHECKING:
     from tickgate.contract.fixtures.bench import Bench
@@ -43,7 +43,7 @@ class Freshness(StreamRule):
         self.cells = {}
         self.basis = None
 
-    def read(self, runs: Runs, values: Array, memory: Mapping[str, Array]) -> Reading:
+    def read(self, runs: Runs, values: Array, offsets: Ints, memory: Mapping[str, Array]) -> Reading:
         limit = show_duration(self.limit)
         return Reading(
             values > self.limit,

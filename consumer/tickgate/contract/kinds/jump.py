@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 _NEEDS = 3
 # In binary, 1.05 is a hair over 5% from 1.
 _SLACK = 1 + 1e-9
+_OFFSETS = ("rejects_from", "shift_from", "shift_at")
+"""Where the latest run of rejects began; and the run that led to the latest level shift, with that shift."""
 
 
 def _count(written: object) -> object:
@@ -50,10 +52,12 @@ class Jump(StreamRule):
             "recent": Cell("<f8", np.nan, settings.over),
             "level": Cell("<f8", np.nan),
             "rejecting": Cell("|b1"),
+            **dict.fromkeys(_OFFSETS, Cell("<i8", -1)),
         }
+        self.subject = settings.jump
         self.basis = [settings.jump, settings.over]
 
-    def read(self, runs: Runs, values: Array, memory: Mapping[str, Array]) -> Reading:
+    def read(self, runs: Runs, values: Array, offsets: Ints, memory: Mapping[str, Array]) -> Reading:
         over = self.settings.over
         # Each run's remembered values, then its new ones: any tick's history is the stretch just before it.
         places = np.arange(len(runs)) + over * (runs.run + 1)
@@ -92,6 +96,7 @@ class Jump(StreamRule):
                 "recent": recent,
                 "level": np.where(broken, level, values)[runs.last],
                 "rejecting": broken[runs.last],
+                **_landmarks(runs, offsets, broken & ~rejecting, shifted, memory),
             },
             shifted,
             shifted & self._far(values, level, self.settings.hold_over),
@@ -101,8 +106,13 @@ class Jump(StreamRule):
     def has_basis(self, memory: Mapping[str, Array]) -> Bools:
         return np.asarray(np.isfinite(memory["recent"]).sum(axis=1) >= _NEEDS)
 
+    def outgrown(self, memory: Mapping[str, Array], offsets: Ints) -> Bools:
+        """An old spike is no better for the price having come to it since."""
+        return np.asarray((memory["shift_from"] <= offsets) & (offsets < memory["shift_at"]))
+
     def return_to(self, level: float, at_once: bool) -> Mapping[str, float]:
-        return {"recent": np.nan if at_once else level, "level": level, "rejecting": at_once}
+        cells = {"recent": np.nan if at_once else level, "level": level, "rejecting": at_once}
+        return cells | dict.fromkeys(_OFFSETS, -1)
 
     def _far(self, values: Floats, base: Floats, share: float) -> Bools:
         return np.abs(values - base) > np.maximum(share * np.abs(base), self.settings.at_least) * _SLACK
@@ -146,6 +156,20 @@ class Jump(StreamRule):
             for _, tick in sorted(fitting, key=lambda each: abs(each[0]))[:2]:
                 level = [base.tick] * max(_NEEDS, bench.needs.enough)
                 yield from bench.series.of([*level, tick], rule=self, pinned=pinned)
+
+
+def _landmarks(
+    runs: Runs, offsets: Ints, starts: Bools, shifted: Bools, memory: Mapping[str, Array]
+) -> dict[str, Array]:
+    """The `_OFFSETS` after each run. `starts` marks the first of each run of rejects."""
+
+    def latest(marked: Bools, values: Ints, cell: str) -> Ints:
+        before = runs.latest(marked)
+        return np.where(marked, values, np.where(before >= 0, values[before], memory[cell][runs.run]))
+
+    began = latest(starts, offsets, "rejects_from")
+    found = began, latest(shifted, began, "shift_from"), latest(shifted, offsets, "shift_at")
+    return {cell: each[runs.last] for cell, each in zip(_OFFSETS, found, strict=True)}
 
 
 def _medians(line: Floats, places: Ints, over: int) -> Floats:

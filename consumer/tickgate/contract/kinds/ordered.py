@@ -24,7 +24,7 @@ class Ordered(SuccessorRule):
         return values < before
 
     def explain(self, before: float, value: float) -> str:
-        return f"{self.text} is {value}, less than the previous tick's {before}"
+        return f"{self.subject} is {value}, less than the previous tick's {before}"
 
     @classmethod
     def comparisons(cls) -> dict[str, Compare]:

@@ -37,7 +37,7 @@ class Sequence(SuccessorRule):
 
     def explain(self, before: float, value: float) -> str:
         what = f"{value - before - 1} skipped" if value > before else "it started again"
-        return f"{self.text} is {value} after {before}: {what}"
+        return f"{self.subject} is {value} after {before}: {what}"
 
     @classmethod
     def comparisons(cls) -> dict[str, Compare]:

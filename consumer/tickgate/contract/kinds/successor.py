@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from itertools import combinations, islice, pairwise
 from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 
 from tickgate.contract.fixtures.fixture import Fixture, Remark
-from tickgate.contract.kinds.base import Cell, Reading, StreamRule
+from tickgate.contract.kinds.base import IN_ITS_PLACE, Cell, Reading, StreamRule
 from tickgate.contract.scope import Expression
-from tickgate.runs import Array, Bools, Runs
+from tickgate.runs import Array, Bools, Ints, Runs
 
 if TYPE_CHECKING:
     from tickgate.contract.fixtures.bench import Bench
@@ -20,10 +21,10 @@ class SuccessorRule(StreamRule):
     needs_its_place = True
 
     def follow(self, text: str, expression: Expression) -> None:
-        self.text = text
+        self.subject = text
         self.value = expression.expr
         dtype = "<i8" if expression.dtype.is_integer() else "<f8"
-        self.cells = {"last": Cell(dtype), "seen": Cell("|b1")}
+        self.cells = {"last": Cell(dtype), "seen": Cell("|b1"), "broke_at": Cell("<i8", -1)}
         self.basis = [text, dtype]
 
     @abstractmethod
@@ -32,15 +33,22 @@ class SuccessorRule(StreamRule):
     @abstractmethod
     def explain(self, before: float, value: float) -> str: ...
 
-    def read(self, runs: Runs, values: Array, memory: Mapping[str, Array]) -> Reading:
+    def read(self, runs: Runs, values: Array, offsets: Ints, memory: Mapping[str, Array]) -> Reading:
         before = runs.previous(values, memory["last"])
         broken = self.breaks(before, values)
-        broken[runs.first] &= memory["seen"]
-        return Reading(
-            broken,
-            lambda at: self.explain(before[at].item(), values[at].item()),
-            {"last": values[runs.last], "seen": runs.sizes > 0},
+        broken[runs.first] = np.where(
+            memory["seen"], broken[runs.first], offsets[runs.first] == memory["broke_at"]
         )
+
+        def reason(at: int) -> str:
+            known = not runs.is_first[at] or memory["seen"][runs.run[at]]
+            return self.explain(before[at].item(), values[at].item()) if known else IN_ITS_PLACE
+
+        return Reading(broken, reason, {"last": values[runs.last], "seen": runs.sizes > 0}, level=offsets)
+
+    def return_to(self, level: float, at_once: bool) -> Mapping[str, float]:
+        """A replay lacks the tick before its first, so the one that opened the hold keeps its verdict."""
+        return {"broke_at": level}
 
     @abstractmethod
     def example(self, before: float, value: float) -> bool | None:
