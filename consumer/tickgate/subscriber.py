@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from threading import Event, Lock, Thread
 from typing import Any, Self
@@ -11,6 +12,12 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 
 SILENT_SECONDS = 15.0
 """Three heartbeats."""
+
+_KEYS = {
+    "heartbeat": ("at", "partition", "partitions", "symbol_fields", "stopped", "waiting"),
+    **dict.fromkeys(("held", "halted"), ("event", "id", "partition", "symbol", "rule", "reason")),
+    "resolved": ("id", "symbol"),
+}
 
 
 class Trust:
@@ -90,7 +97,9 @@ class Trust:
                 if (message := self._consumer.poll(0.1)) is None:
                     continue
                 if (error := message.error()) is None:
-                    self._read(message.value())
+                    # Operators may write this topic, and it keeps a stray record for ever.
+                    with suppress(ValueError, KeyError, TypeError):
+                        self._read(json.loads(message.value() or b""))
                 elif error.code() == KafkaError._PARTITION_EOF:
                     self._unread.discard(message.partition() or 0)
                     if not self._unread:
@@ -110,17 +119,14 @@ class Trust:
             self._consumer.incremental_assign([TopicPartition(self._topic, n, OFFSET_BEGINNING) for n in new])
         return max(assigned, count)
 
-    def _read(self, value: bytes | None) -> None:
-        try:
-            event = json.loads(value or b"")
-            kind = event["event"]
-        except (ValueError, KeyError, TypeError):
-            return
+    def _read(self, written: Any) -> None:
+        kind = written["event"]
+        event = {key: written[key] for key in _KEYS[kind]}
         with self._lock:
             if kind == "heartbeat":
                 age = max(time.time() - datetime.fromisoformat(event["at"]).timestamp(), 0)
                 self._beats[event["partition"]] = event, time.monotonic() - age
-                self._symbol_fields = event.get("symbol_fields", [])
+                self._symbol_fields = event["symbol_fields"]
                 self._partitions = max(beat["partitions"] for beat, _ in self._beats.values())
             elif kind in ("held", "halted"):
                 self._stops.setdefault(event["symbol"], {})[event["id"]] = event

@@ -67,7 +67,7 @@ def test_a_command_is_queued_while_no_gate_runs_and_the_first_one_wins(dataset):
     hold = the_hold(data)
     assert hold["count"] == 3
     assert "No gate is running" in data.cli("discard", hold["id"], "--why", "cents").stdout
-    assert data.json("accept", hold["id"], "--why", "too late")["queued"]
+    assert "It is behind discard by" in data.cli("accept", hold["id"], "--why", "too late").stdout
     data.cli("run", "-e")
     assert [(bool(done["done"]), done["command"]) for done in data.events("done")] == [
         (True, "discard"),

@@ -112,6 +112,8 @@ def resume(
     terms = signed("resume", why, by, skip=skip)
     with target.board(contract) as board:
         halts = [halt for halt in board.of("halted") if not partitions or halt["partition"] in partitions]
+        if not halts and (others := sorted(halt["partition"] for halt in board.of("halted"))):
+            raise InputError(f"--partition: the halted ones are {', '.join(map(str, others))}")
         clocks = [beat["clock"] for beat in board.of("heartbeat") if beat["clock"] is not None]
         outcome = carry_out(board, by_partition(halts), {**terms, "floor": max(clocks, default=None)})
         resumed = {halt["partition"] for halt in halts if halt["id"] in outcome["done"]}
@@ -210,3 +212,5 @@ def _remarks(outcome: dict[str, Any]) -> Iterator[str]:
     if outcome["queued"]:
         where = " for some partitions" if outcome["done"] else ""
         yield f"No gate is running{where}. The command is queued, and the next gate to start carries it out."
+    for other in outcome["behind"][:_FEW]:
+        yield f"It is behind {other['command']} by {other['by']} ({other['why']}), and the first for a hold wins."

@@ -1,13 +1,15 @@
 """`tickgate run`."""
 
 import shlex
-from typing import Annotated
+import time
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 from tickgate.cli import options
 from tickgate.cli.target import Target, targeted
+from tickgate.errors import InputError
 from tickgate.stream.options import Options
 
 
@@ -55,9 +57,8 @@ def run(
     from dataclasses import astuple, replace
     from functools import partial
 
-    from tickgate.cli.loading import duration, moment, other_schemas
+    from tickgate.cli.loading import duration, other_schemas
     from tickgate.cli.run_report import report, show
-    from tickgate.errors import InputError
     from tickgate.observe.monitor import Monitor
     from tickgate.observe.server import Address, serving
     from tickgate.stream.account import Account
@@ -88,11 +89,7 @@ def run(
         raise InputError("--linger: at most 1s")
     settings = Options(
         group=target.group,
-        start="earliest"
-        if start == "earliest"
-        else "latest"
-        if start == "latest"
-        else moment(start, "--from") // 10**6,
+        start=_start(start),
         until_caught_up=until_caught_up,
         backfill=bool(target.backfill),
         batch_size=batch_size,
@@ -114,3 +111,13 @@ def run(
     show(reports, as_json)
     if until_caught_up and any(each["halts"] for each in reports):
         raise typer.Exit(1)
+
+
+def _start(written: str) -> Literal["earliest", "latest"] | int:
+    from tickgate.cli.loading import moment
+
+    if written in ("earliest", "latest"):
+        return "earliest" if written == "earliest" else "latest"
+    if (at := moment(written, "--from")) > time.time_ns():
+        raise InputError(f"--from: {written} is in the future; `latest` passes over all that is on raw now")
+    return at // 10**6

@@ -16,6 +16,7 @@ def report(gate: Gate | Shadow, account: Account) -> dict[str, Any]:
     return {
         "contract": gate.site.contract.name,
         "shadow": isinstance(gate, Shadow),
+        "partitions": sorted(engine.partition for engine in engines),
         **{fate: account.ticks[fate] for fate in ("clean", "quarantined", "held", "released")},
         "violations": dict(account.violations.most_common()),
         "events": [
@@ -44,6 +45,10 @@ def _lines(each: dict[str, Any]) -> list[str]:
     fates = ["clean", "quarantined", "held", *["released"] * bool(each["released"])]
     head = f"{each['contract']}{' in shadow, with nothing written' * each['shadow']}"
     lines = [f"{head}: {', '.join(f'{each[fate]:,} {fate}' for fate in fates)}"]
+    if not each["partitions"]:
+        lines.append(
+            "  It ended with no partition, so it cannot speak for the dataset: ask `tickgate status`."
+        )
     lines += [f"  {times:>11,}  {rule}" for rule, times in each["violations"].items()]
     for event in each["events"]:
         if event["event"] != "deprecated" and event["rule"] != "dedup.duplicate":

@@ -66,6 +66,13 @@ def describe(state: dict[str, Any], named: str, most: int | None) -> Iterator[st
             f"  {rule}, such as: {events[0]['reason']}"
             for rule, events in _by_rule(state["rejecting"]).items()
         )
+    if state["muted"] or state["skipped"]:
+        yield from ("", "Waived")
+    for rule, mutes in _by_rule(state["muted"]).items():
+        others = sum(mute["count"] for mute in mutes) - 1
+        groups = (mutes[0]["group"] or "a partition") + f" and {others:,} more" * bool(others)
+        yield f"  {rule} only alerts for {groups}, until {max(mute['until'] for mute in mutes)}"
+    yield from (f"  {name} does not halt, until the contract changes" for name in state["skipped"])
     if state["queued"]:
         yield from ("", "Commands not yet carried out")
         yield from _some(

@@ -1,5 +1,6 @@
 """What a run has done: logged as it goes, and summed up at its end."""
 
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,8 @@ from tickgate.stream.watchers import Watcher
 
 log = structlog.get_logger()
 
-_MOST_LOGGED = 10
+_MOST_LOGGED, _QUOTA_SECONDS = 10, 10
+"""Of one event and rule, however the batches are cut."""
 _LEVELS = {
     "held": "warning",
     "halted": "error",
@@ -31,6 +33,9 @@ class Account(Watcher):
     events: Counter[tuple[str, str, str]] = field(default_factory=Counter)
     """By event, rule and owner."""
     _not_run: dict[str, str] = field(default_factory=dict)
+    _lately: Counter[tuple[str, str, str | None]] = field(default_factory=Counter)
+    """By dataset, event and rule."""
+    _counted_since: float = field(default_factory=time.monotonic)
 
     def committed(self, outputs: list[Output], seconds: float) -> None:
         for output in outputs:
@@ -43,14 +48,30 @@ class Account(Watcher):
             told = [event for event in output.events if event["event"] != "heartbeat"]
             opened = (event for event in told if event["event"] in _LEVELS and "resolution" not in event)
             self.events.update((event["event"], event["rule"], event["owner"]) for event in opened)
-            for event in told[:_MOST_LOGGED]:
-                facts = {name: event[name] for name in _SHOWN if event.get(name) is not None}
-                say = getattr(log, _LEVELS.get(event["event"], "info"))
-                say(event["event"], dataset=event["dataset"], partition=event["partition"], **facts)
-            if len(told) > _MOST_LOGGED:
-                log.warning("more events", partition=output.partition, count=len(told) - _MOST_LOGGED)
+            for event in told:
+                self._log(event)
             for event in output.events:
                 self._log_not_run(event)
+        if time.monotonic() >= self._counted_since + _QUOTA_SECONDS:
+            self._renew_quota()
+
+    def ended(self, failed: bool) -> None:
+        self._renew_quota()
+
+    def _log(self, event: dict[str, Any]) -> None:
+        kind = event["dataset"], event["event"], event.get("rule")
+        self._lately[kind] += 1
+        if self._lately[kind] <= _MOST_LOGGED:
+            facts = {name: event[name] for name in _SHOWN if event.get(name) is not None}
+            say = getattr(log, _LEVELS.get(event["event"], "info"))
+            say(event["event"], dataset=event["dataset"], partition=event["partition"], **facts)
+
+    def _renew_quota(self) -> None:
+        for (dataset, kind, rule), count in self._lately.items():
+            if count > _MOST_LOGGED:
+                log.warning("more events", dataset=dataset, kind=kind, rule=rule, count=count - _MOST_LOGGED)
+        self._lately.clear()
+        self._counted_since = time.monotonic()
 
     def _log_not_run(self, event: dict[str, Any]) -> None:
         for rule, why in event.get("not_run", {}).items():

@@ -14,6 +14,15 @@ from tickgate.subscriber import SILENT_SECONDS
 Event = dict[str, Any]
 
 _HANDOVER_SECONDS = 3.0
+_BREAKER = {"state", "rule", "symbol", "owner", "reason", "offset"}
+# Operators may write this topic, and it keeps a stray record for ever.
+_KEYS = {
+    **dict.fromkeys(("halted", "rejecting", "resolved"), _BREAKER),
+    "held": {*_BREAKER, "rules", "per", "group"},
+    "alert": {*_BREAKER, "per", "group"},
+    "heartbeat": {"at", "stopped", "group", "clock", "not_run", "muted", "skipped"},
+    "done": {"done", "refused"},
+}
 
 
 class Board:
@@ -58,7 +67,10 @@ class Board:
         for record in self._reader.read(10_000, wait):
             try:
                 event = {**json.loads(record.value() or b""), "partition": record.partition()}
-                kind, self.events[event["id"]] = event["event"], event
+                kind = event["event"]
+                if not _KEYS.get(kind, set()) <= event.keys():
+                    continue
+                self.events[event["id"]] = event
             except (ValueError, KeyError, TypeError):
                 continue
             if kind == "heartbeat":

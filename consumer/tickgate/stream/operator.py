@@ -90,7 +90,7 @@ def wait(board: Board, sent: dict[str, int]) -> dict[str, Any]:
     answers = [board.events[command] for command in sent if command not in unanswered()]
     refused = {target: why for answer in answers for target, why in answer["refused"].items()}
     for target in refused:
-        if (event := board.events.get(target, {})).get("by") and not refused[target].endswith("proved new"):
+        if (event := board.events.get(target, {})).get("by") and refused[target].startswith("it is "):
             refused[target] = f"it {_history(event)}"
     violations: dict[str, int] = {}
     for answer in answers:
@@ -100,7 +100,18 @@ def wait(board: Board, sent: dict[str, int]) -> dict[str, Any]:
         "done": [target for answer in answers for target in answer["done"]],
         "refused": refused,
         "queued": unanswered(),
+        "behind": _ahead(board, unanswered()),
         **{name: sum(answer.get(name, 0) for answer in answers) for name in _COUNTS},
         "violations": violations,
         "opened": [hold for answer in answers for hold in answer.get("opened", ())],
     }
+
+
+def _ahead(board: Board, ours: list[str]) -> list[Event]:
+    """Other commands that wait too, for the same breakers, and so come first."""
+    targets = {target for command in ours for target in board.events.get(command, {}).get("targets", ())}
+    return [
+        {name: other.get(name) for name in ("command", "by", "why")}
+        for other in board.of("command")
+        if other["id"] not in ours and targets.intersection(other.get("targets", ()))
+    ]

@@ -132,6 +132,12 @@ class Partition:
         if before and before["topics"]["clean"] != contract.topics.clean:
             # The present clean topic can prove nothing about ticks up to this time.
             self.notes["clean_since"] = self.engine.mind.live.clock
+        if before and before["version"] == contract.version and before["fingerprint"] != contract.fingerprint:
+            self.alert(
+                "contract.version",
+                f"{contract.name} has changed without a new version, so ticks on clean name one version "
+                "for two sets of rules, and an audit needs both files",
+            )
         if before != pinned:
             self.notes["contract"] = pinned
             self.write("contract", reference=contract.reference_digest, without=pinned["without"])
@@ -234,6 +240,13 @@ class Partition:
     def tell(self, events: list[dict[str, Any]]) -> None:
         if events:
             self.output.events += events
+
+    def alert(self, rule: str, reason: str) -> None:
+        """About the contract itself. Adopting one resolves it, as it does that of any rule that the contract lacks."""
+        owner = self.contract.owners["rules"]
+        self.engine.mind.alerts.open(
+            rule, owner=owner, reason=reason, offset=self.offset, symbol=None, per=[], group=""
+        )
 
     def announce(self, event: str, event_id: str, **facts: Any) -> None:
         """An event that is not a breaker's."""

@@ -1,7 +1,9 @@
 """What the gate does by the clock: lag, heartbeats, silence, mutes and trimming."""
 
+from collections.abc import Iterable
 from heapq import nlargest
 from operator import itemgetter
+from typing import Any
 
 import structlog
 from confluent_kafka import KafkaException
@@ -9,6 +11,7 @@ from confluent_kafka import KafkaException
 from tickgate.gate.breaker import State
 from tickgate.gate.rejecting import report_rejects
 from tickgate.runs import NEVER
+from tickgate.stream.clock import iso
 from tickgate.stream.cluster import DENIED
 from tickgate.stream.partition import Partition
 from tickgate.stream.site import Site
@@ -24,8 +27,8 @@ class Pulse:
     def __init__(self, site: Site, instance: str, writes: bool = True) -> None:
         self._site, self._instance = site, instance
         self._survey_at = 0.0
-        self._beats: dict[Partition, tuple[float, int]] = {}
-        """When the next heartbeat is due, and how many holds there had been at the last."""
+        self._beats: dict[Partition, tuple[float, object]] = {}
+        """When the next heartbeat is due, and the `_news` at the last."""
         self._sightings: dict[Partition, tuple[int, int]] = {}
         """An end of raw, and when it was seen. Once it is passed, every tick from before that time has been heard."""
         self._roles = ("raw", "quarantine", "state") if writes else ("raw",)
@@ -67,14 +70,13 @@ class Pulse:
         for mute in engine.unmute(now):
             part.write("unmute", rule=mute["rule"], group=mute["group"], now=now)
         report_rejects(engine.mind, now)
-        due, holds = self._beats.get(part, (0, 0))
-        # A new hold's count is told at once.
-        if clock.elapsed() >= due or engine.mind.holds.next_serial > holds:
+        due, news = self._beats.get(part, (0, None))
+        if clock.elapsed() >= due or _news(part) != news:
             self.beat(part)
 
     def beat(self, part: Partition, stopped: bool = False) -> None:
         engine = part.engine
-        self._beats[part] = self._site.clock.elapsed() + HEARTBEAT_SECONDS, engine.mind.holds.next_serial
+        self._beats[part] = self._site.clock.elapsed() + HEARTBEAT_SECONDS, _news(part)
         part.skip_markers()
         end = max(part.ends.get("raw", 0), part.eof or 0, part.next_offset)
         clock = engine.mind.live.clock
@@ -90,6 +92,8 @@ class Pulse:
             lag=end - part.offset,
             clock=None if clock == NEVER else clock,
             held=dict(nlargest(_MOST_COUNTS, engine.mind.holds.counts().items(), key=itemgetter(1))),
+            muted=_muted(engine.mind.mutes.values()),
+            skipped=sorted(engine.mind.skips),
             not_run=engine.not_run(),
             waiting=self._site.intake.outage if len(part.waiting) else None,
             stopped=stopped,
@@ -120,3 +124,25 @@ class Pulse:
                 log.warning(
                     "cannot trim the state topic", error=self._site.connection.describe(failure.args[0])
                 )
+
+
+def _news(part: Partition) -> object:
+    """What a heartbeat tells at once when it changes."""
+    mind = part.engine.mind
+    return mind.holds.next_serial, len(mind.mutes), len(mind.skips)
+
+
+def _muted(mutes: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """By rule, since one command can mute thousands of groups."""
+    by_rule: dict[str, list[dict[str, Any]]] = {}
+    for mute in mutes:
+        by_rule.setdefault(mute["rule"], []).append(mute)
+    return [
+        {
+            "rule": rule,
+            "count": len(own),
+            "group": own[0]["group"],
+            "until": iso(max(m["until"] for m in own)),
+        }
+        for rule, own in by_rule.items()
+    ]

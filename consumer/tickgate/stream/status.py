@@ -39,6 +39,8 @@ def status(board: Board, group: str | None = None) -> dict[str, Any]:
         "halts": board.of("halted"),
         "alerts": board.of("alert"),
         "rejecting": board.of("rejecting"),
+        "muted": [{**mute, "partition": beat["partition"]} for beat in beats for mute in beat["muted"]],
+        "skipped": sorted({name for beat in beats for name in beat["skipped"]}),
         "queued": board.of("command"),
         "not_run": merged({beat["partition"]: beat["not_run"] for beat in beats}),
     }

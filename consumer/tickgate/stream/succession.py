@@ -45,17 +45,8 @@ class Succession:
         return self.problem is None
 
     def inform(self, part: Partition) -> None:
-        """Open the alert. Adopting a contract resolves it, as it does that of any rule that the contract lacks."""
         if self.problem:
-            part.engine.mind.alerts.open(
-                RULE,
-                owner=part.contract.owners["rules"],
-                reason=f"{part.contract.name} stays in force: {self.problem}",
-                offset=part.offset,
-                symbol=None,
-                per=[],
-                group="",
-            )
+            part.alert(RULE, f"{part.contract.name} stays in force: {self.problem}")
 
     def _objection(self, new: Contract) -> str | None:
         old = self._site.contract
