@@ -215,7 +215,10 @@ class Gate:
                 if (rule.kind, hold.state, verb) == ("jump", "held", "discard"):
                     self.live.of(rule)[hold.group] = history.at_level(rule, level)
                 if (rule.kind, hold.state, verb) == ("jump", "held", "reopen"):
-                    self.live.of(rule).pop(hold.group, None)
+                    shift = self.live.of(rule).get(hold.group, {}).get("led_to_shift", ())
+                    self.live.of(rule)[hold.group] = {"led_to_shift": shift}
+                if (rule.kind, hold.state, verb) == ("jump", "parked", "discard"):
+                    self.live.of(rule).get(hold.group, {}).pop("led_to_shift", None)
             if mute_until:
                 self.mutes.update({(rule, hold.group): (hold.per, mute_until) for rule in hold.rules})
             releasing = "releasing" if hold.state == "held" else "releasing_late"

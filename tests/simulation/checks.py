@@ -72,12 +72,16 @@ def _commands(history, caught_up):
     born = {}
     for event in history.events:
         born.setdefault(event["id"], event.get("state"))
+    by_window = {event["id"] for event in history.events if "usual" in event.get("rules", ())}
     closed, parked = {}, {hold for hold, state in born.items() if state == "parked"}
     for command, answer in zip(history.commands, history.answers, strict=False):
         verb, targets = command["command"], command["targets"]
         if verb in ("resume", "retry"):
             continue
         wins = {hold for hold in targets if hold not in closed and not (verb == "reopen" and hold in parked)}
+        if verb == "replay" and not command.get("mute"):
+            # Whether the window still fails is for the reference gate to say. Its hold then stays open.
+            wins -= {hold for hold in by_window if "still breaks" in answer["refused"].get(hold, "")}
         right = (set(answer["done"]), set(answer["refused"])) == (wins, set(targets) - wins)
         history.require(right, "one winner", f"{command['id']} should win {sorted(wins)}, and got {answer}")
         history.require(not answer.get("missing"), "one release", f"ticks are missing: {answer}")

@@ -1,5 +1,6 @@
 """Carries out operators' commands on one partition's breakers."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,8 +48,7 @@ def obey(engine: Engine, command: Command, now: int) -> Answer | None:
     for target in known:
         hold = mind.breakers.get(target)
         assert hold
-        if hold["state"] == State.HELD:
-            _reset(mind, hold, signal)
+        _reset(mind, hold, signal)
         if command.mute:
             for rule in hold["rules"]:
                 mute = {"rule": rule, "per": hold["per"], "group": hold["group"], "until": now + command.mute}
@@ -84,16 +84,17 @@ def _still_failing(mind: Mind, target: str) -> str | None:
 
 
 def _reset(mind: Mind, hold: Breaker, signal: str) -> None:
-    claim = mind.holds.claim(hold)
-    if mind.budget and claim.per == mind.contract.symbol:
+    claim, parked = mind.holds.claim(hold), hold["state"] == State.PARKED
+    if mind.budget and claim.per == mind.contract.symbol and not parked:
         mind.budget.clear(claim.group)
-    group = np.array([claim.group])
     for rule, level, _ in mind.levels(hold):
         if not isinstance(rule, Jump):
             continue
-        # The history has followed the held ticks. After a discard it must not vouch for more of the same.
-        table = mind.live.histories[rule.id].table
-        if signal == "discard":
-            table.put(group, rule.return_to(level, at_once=False))
-        elif signal == "reopen":
-            table.reset(group)
+        put = partial(mind.live.histories[rule.id].table.put, np.array([claim.group]))
+        if signal == "reopen":
+            put(rule.NO_HISTORY)
+        elif signal == "discard":
+            put(rule.NO_SHIFT)
+            if not parked:
+                # The history has followed the held ticks, and must not vouch for more of the same.
+                put(rule.return_to(level, at_once=False))

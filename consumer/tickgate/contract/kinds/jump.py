@@ -1,7 +1,7 @@
 """`jump`: a value is far from its recent median, or the whole level has moved."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 import numpy as np
 import polars as pl
@@ -42,6 +42,9 @@ class Jump(StreamRule):
     key = "jump"
     settings_type = JumpSettings
     settings: JumpSettings
+
+    NO_HISTORY: ClassVar[Mapping[str, float]] = {"recent": np.nan, "level": np.nan, "rejecting": False}
+    NO_SHIFT: ClassVar[Mapping[str, float]] = {"shift_at": -1}
 
     def __init__(self, rule_id: str, settings: JumpSettings, scope: Scope) -> None:
         super().__init__(rule_id, settings, scope)
@@ -111,8 +114,7 @@ class Jump(StreamRule):
         return np.asarray((memory["shift_from"] <= offsets) & (offsets < memory["shift_at"]))
 
     def return_to(self, level: float, at_once: bool) -> Mapping[str, float]:
-        cells = {"recent": np.nan if at_once else level, "level": level, "rejecting": at_once}
-        return cells | dict.fromkeys(_OFFSETS, -1)
+        return {"recent": np.nan if at_once else level, "level": level, "rejecting": at_once}
 
     def _far(self, values: Floats, base: Floats, share: float) -> Bools:
         return np.abs(values - base) > np.maximum(share * np.abs(base), self.settings.at_least) * _SLACK
