@@ -7,6 +7,8 @@ import polars as pl
 import pytest
 
 from tests.support.contracts import make_contract
+from tests.support.gates import trade
+from tests.support.row_rules import broken
 from tickgate.errors import ContractError
 
 CLEAN = "symbol,high,tick_size,listed\n007,1200.5,0.25,2020-01-02\nNA,,1,2021-11-30\n"
@@ -99,6 +101,13 @@ def test_no_cell_is_blamed_for_another_fault(tmp_path, rule):
     with pytest.raises(ContractError) as refusal:
         untidy(tmp_path, rule)
     assert "r.csv" not in str(refusal.value)
+
+
+def test_times_with_a_zone_are_times(tmp_path):
+    table = "symbol,expiry\nA,2025-01-01T00:00:00.001Z\nB,2025-01-01 01:00:00+01:00\n"
+    text = "symbol: symbol\nreference: r.csv\nrules: {live: {check: ts <= ref.expiry}}"
+    contract = make_contract(tmp_path, text, files={"r.csv": table})
+    assert broken(contract, [trade("A", 1, side="buy"), trade("B", 1, side="buy")]) == [[], ["live"]]
 
 
 def test_a_column_of_mixed_codes_may_be_read_as_text(tmp_path):

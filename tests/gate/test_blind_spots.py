@@ -101,7 +101,9 @@ def test_a_live_gate_reports_stragglers_only_while_they_come(tmp_path):
 
 def test_the_ticks_that_the_end_leaves_in_open_windows_are_counted(checked):
     report = checked("level: {aggregate: avg(price), max: 5, over: 100 ticks}", prices([1] * 100 + [99] * 99))
-    assert report.notes == ["level: the input ends with 99 ticks unjudged, in the open windows of 1 group: A"]
+    assert report.notes == [
+        "level: the input ends with 99 of its ticks unjudged, in the open windows of 1 group: A"
+    ]
     assert not checked("level: {aggregate: avg(price), max: 5, over: 100 ticks}", prices([1] * 200)).notes
 
 
@@ -120,8 +122,8 @@ def test_a_rule_that_reads_an_empty_reference_column_is_reported(checked):
     )
     head, table = f"{BASICS}{SIDES}reference: r.csv\n", {"r.csv": "symbol,low,high,step\nA,0,,\n"}
     assert checked(rules, prices([1]), head, files=table).not_run == {
-        "band": "ref.high has no value for any symbol",
-        "on": "ref.step has no value for any symbol",
+        "band": "no symbol has a value for ref.high",
+        "on": "no symbol has a value for ref.step",
     }
 
 

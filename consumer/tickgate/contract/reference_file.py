@@ -21,13 +21,19 @@ MAX_CELLS = 10_000_000
 _YEAR_LAST = r"^\d\d?(?:[/.-]\d\d?[/.-]\d{4}|/\d\d?/\d\d|[ -][A-Z][a-z]{2}[ -](?:\d\d){1,2})$"
 _INTEGER = r"[+-]?(0|[1-9][0-9]*)"
 _NUMBER = rf"({_INTEGER}(\.[0-9]*)?|[+-]?\.[0-9]+)([eE][+-]?[0-9]+)?"
+_DAY = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _SHAPES: tuple[tuple[str, pl.DataType], ...] = (
     (_INTEGER, pl.Int64()),
     (_NUMBER, pl.Float64()),
-    (r"[0-9]{4}-[0-9]{2}-[0-9]{2}", pl.Date()),
+    (_DAY, pl.Date()),
+    (
+        rf"{_DAY}[T ][0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}(\.[0-9]{{1,6}})?(Z|[+-][0-9]{{2}}:[0-9]{{2}})",
+        pl.Datetime("us", "UTC"),
+    ),
 )
 # The loose shape comes before the strict one, so that `n/a` is blamed and not a sound `1,200.5` above it.
 _LIKENESSES = (
+    (rf"{_DAY}[T ][0-9:.]+(Z|[+-][0-9:]+)", "a time with a zone"),
     (r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}", "a date"),
     (r"[+-]?[.,]?[0-9][0-9.,'\s]*([eE][+-]?[0-9]+)?", "a number"),
     (_NUMBER, "a number"),
@@ -139,11 +145,11 @@ def _typed(column: pl.Series) -> pl.Series:
     """The narrowest type that holds every cell. A code such as 007 stays text."""
     for shape, dtype in _SHAPES:
         if column.str.contains(f"^(?:{shape})$").all():
-            typed = (
-                column.str.to_date("%F", strict=False)
-                if dtype == pl.Date
-                else column.cast(dtype, strict=False)
-            )
+            if isinstance(dtype, pl.Date | pl.Datetime):
+                layout = "%F" if dtype == pl.Date else "%FT%T%.f%#z"
+                typed = column.str.replace(" ", "T").str.strptime(dtype, layout, strict=False)
+            else:
+                typed = column.cast(dtype, strict=False)
             return typed if typed.null_count() == column.null_count() else column
     lower = column.str.to_lowercase()
     return lower == "true" if lower.is_in(["true", "false"]).all() else column

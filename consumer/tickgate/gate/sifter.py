@@ -114,7 +114,7 @@ def _starved(contract: Contract, rules: list[Rule]) -> dict[str, str]:
     read = {r.id: r.broken for r in rules if isinstance(r, RowRule)}
     read |= {r.id: r.value for r in rules if isinstance(r, StreamRule | WindowRule)}
     return {
-        rule: f"{', '.join(empty)} has no value for any symbol"
+        rule: f"no symbol has a value for {' or '.join(empty)}"
         for rule, expr in read.items()
         if (empty := sorted(reference.empty.intersection(expr.meta.root_names())))
     }

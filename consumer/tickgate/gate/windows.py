@@ -120,7 +120,7 @@ class Windows:
         if not (self._judged.size and ticks.any()):
             return None
         groups = self._named(np.flatnonzero(ticks))
-        return f"{count_ticks(int(ticks.sum()))} unjudged, in the open windows of {groups}"
+        return f"{ticks.sum():,} of its ticks unjudged, in the open windows of {groups}"
 
     def _named(self, groups: Ints) -> str:
         count, names = len(groups), sorted(map(self._label, groups.tolist()))[:_NAMED]
