@@ -174,6 +174,8 @@ class World:
         if self._operators.waiting or (halted and self.attended) or "trades.ledger" not in self.log.topics:
             return False
         for number, raw in enumerate(self.log.topics[feed.RAW]):
+            if raw.stable < raw.end:
+                return False  # A transaction of the feed's hides ticks that the gates have yet to be shown.
             entries = self.log.topics["trades.ledger"][number].committed()
             if not entries or (
                 number not in halted and raw.committed(json.loads(entries[-1].value)["offset"])
