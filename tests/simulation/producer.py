@@ -64,6 +64,9 @@ class Producer:
         self._deliver()
         return 0
 
+    def purge(self):
+        self._queue.clear()
+
     def send_offsets_to_transaction(self, places, membership, /):
         self.host.call("send_offsets")
         self._require("open")

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import repeat
 from operator import length_hint
 from typing import Any
@@ -88,12 +89,22 @@ class Committer:
                 return Aborted(error)
         except KafkaException as failure:
             error = failure.args[0]
+        _quieten(producer)
         self.close()
         return Lost(error)
 
 
 def _producer(connection: Connection, instance: str) -> Producer:
     return connection.producer(_DEFAULTS, **{"transactional.id": instance})
+
+
+def _quieten(producer: Producer) -> None:
+    """librdkafka frees memory twice if a refusal arrives while it is destroying a fenced producer."""
+    producer.purge()
+    # The purge goes on in the background, and the first wait may end at once with the fatal error.
+    for _ in range(2):
+        with suppress(KafkaException):
+            producer.flush(1)
 
 
 def _cause(producer: Producer) -> KafkaError | None:
