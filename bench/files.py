@@ -1,6 +1,7 @@
 """`check` on Parquet beside the dataframe validators."""
 
 import json
+import statistics
 import subprocess
 import sys
 
@@ -25,7 +26,7 @@ fields:
 
 
 def files(rig: Rig, report: Report) -> None:
-    """The same row rules on a Parquet file, from its path to the count of valid rows; the best of three."""
+    """The same row rules on a Parquet file, from its path to the count of valid rows; the median of nine turns each."""
     rows, file = rig.scaled(5_000_000), rig.folder / "trades.parquet"
     pl.concat(rig.workload.frames(rows)).write_parquet(file)
     file.with_suffix(".yaml").write_text(_CONTRACT.format(schema=json.dumps(SCHEMA)))
@@ -34,13 +35,16 @@ def files(rig: Rig, report: Report) -> None:
         "dataframely": python_with("dataframely"),
         "pandera": python_with("pandera[polars]"),
     }
-    seconds = {}
-    for name, python in pythons.items():
-        call = [python, PEERS / "frames.py", name, file]
-        answers = [subprocess.check_output(call, text=True).split() for _ in range(3)]
-        if {int(valid) for valid, _ in answers} != {rows}:
+    turns = {name: [] for name in pythons}
+    for name in [*pythons] * 9:
+        valid, took = subprocess.check_output(
+            [pythons[name], PEERS / "frames.py", name, file], text=True
+        ).split()
+        if int(valid) != rows:
             raise SystemExit(f"{name} did not pass every row")
-        seconds[name] = min(float(took) for _, took in answers)
+        turns[name].append(float(took))
+    seconds = {name: statistics.median(times) for name, times in turns.items()}
+    for name in pythons:
         report.line(f"{name:<18} {seconds[name]:.2f} s for {rows:,} rows")
     for name in ("dataframely", "pandera"):
         report.at_most(f"time against {name}", seconds["tickgate"] / seconds[name], 1)

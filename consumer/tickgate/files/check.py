@@ -26,6 +26,8 @@ from tickgate.gate.verdicts import CLEAN, HELD, ONLY_HELD, QUARANTINED, Verdicts
 SAMPLES = 3
 MAX_ALERTS = 100_000
 """A rule that flaps in a huge file must not fill the memory. Holds and halts are always kept."""
+_PARQUET_ROWS = 250_000
+"""Its rows cost so little that a chunk's fixed cost shows."""
 
 Progress = Callable[[int, float], None]
 """Takes the rows read so far, and the share of the work that is done."""
@@ -48,7 +50,7 @@ def check(
     spelling: Spelling | None = None,
     progress: Progress | None = None,
     onlooker: Onlooker | None = None,
-    chunk_rows: int = CHUNK_ROWS,
+    chunk_rows: int | None = None,
 ) -> Report:
     """Judges files or frames as one stream, in the order given."""
     inputs = [Path(source) for source in sources if isinstance(source, Path | str)]
@@ -58,6 +60,8 @@ def check(
     files = [
         TickFile(source, contract, spelling, own_columns=bool(clean or quarantine)) for source in sources
     ]
+    if chunk_rows is None:
+        chunk_rows = _PARQUET_ROWS if all(file.table.format == "parquet" for file in files) else CHUNK_ROWS
     report = Report(contract.name, contract.fingerprint, [file.table.name for file in files])
     with ExitStack() as stack:
         outputs = Outputs(
